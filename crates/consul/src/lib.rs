@@ -1,0 +1,1 @@
+//! A thin Consul client: KV, transactions and sessions.

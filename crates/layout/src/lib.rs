@@ -1,0 +1,1 @@
+//! The keys that consul-mine keeps in Consul, and its grain index.

@@ -1,0 +1,1 @@
+//! Salt's targeting rules, free of I/O.

@@ -1,0 +1,1 @@
+//! Query a Salt-style mine in Consul that forgets dead hosts.

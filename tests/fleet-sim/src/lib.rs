@@ -1,0 +1,1 @@
+//! Publishes a file of hosts through the agent's own publisher.

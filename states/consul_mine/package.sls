@@ -1,0 +1,19 @@
+{%- set package = salt["pillar.get"]("consul_mine:package") or {} %}
+
+include:
+  - .config
+
+consul-mine-package:
+  pkg.installed:
+    {%- if package.get("source") %}
+    - sources:
+        - consul-mine: {{ package.source | json }}
+    {%- else %}
+    - name: consul-mine
+    {%- if package.get("version") %}
+    - version: {{ package.version | string | json }}
+    {%- endif %}
+    {%- endif %}
+    # The package starts the agent, which must know its id and its secret grains by then.
+    - require:
+        - file: consul-mine-config

@@ -1,0 +1,154 @@
+//! Regular expressions as Python's `re.match` reads them.
+
+use std::iter::Peekable;
+use std::str::Chars;
+use std::sync::OnceLock;
+
+use crate::Runaway;
+
+const BACKTRACK_LIMIT: usize = 200_000;
+const COMPILED_BYTES_LIMIT: usize = 8 << 20;
+
+#[derive(Debug)]
+pub struct Regex {
+    source: String,
+    compiled: fancy_regex::Regex,
+    /// Python's `$` also matches before a final newline. Saying so takes a look-ahead, which costs
+    /// the linear-time engine, so that form is built only for a text which needs it.
+    for_final_newline: OnceLock<Option<fancy_regex::Regex>>,
+}
+
+impl Regex {
+    pub fn new(source: &str) -> Result<Self, String> {
+        let compiled = compile(source, "$").map_err(|cause| format!("broken regular expression: {cause}"))?;
+        Ok(Self { source: source.to_owned(), compiled, for_final_newline: OnceLock::new() })
+    }
+
+    pub fn matches(&self, text: &str) -> Result<bool, Runaway> {
+        let special = text.ends_with('\n').then(|| {
+            self.for_final_newline.get_or_init(|| compile(&self.source, r"(?:$|(?=\n\z))").ok()).as_ref()
+        });
+        special.flatten().unwrap_or(&self.compiled).is_match(text).map_err(|_| Runaway(self.source.clone()))
+    }
+}
+
+fn compile(source: &str, dollar: &str) -> Result<fancy_regex::Regex, String> {
+    fancy_regex::RegexBuilder::new(&format!(r"\A(?:{})", translate(source, dollar)?))
+        .backtrack_limit(BACKTRACK_LIMIT)
+        .delegate_size_limit(COMPILED_BYTES_LIMIT)
+        .build()
+        .map_err(|error| match error {
+            // Its position counts in the translated text, and would mislead.
+            fancy_regex::Error::ParseError(_, cause) => cause.to_string(),
+            other => other.to_string(),
+        })
+}
+
+/// Rewrites the places where Python's syntax and Rust's differ.
+fn translate(source: &str, dollar: &str) -> Result<String, String> {
+    let mut out = String::with_capacity(source.len());
+    let mut chars = source.chars().peekable();
+    let mut depth = 0_usize;
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => escape(&mut chars, false, &mut out)?,
+            '[' => class(&mut chars, &mut out)?,
+            '{' => brace(&mut chars, &mut out),
+            '$' => out.push_str(dollar),
+            '(' => {
+                depth += 1;
+                out.push(c);
+            }
+            ')' => {
+                depth = depth.checked_sub(1).ok_or("a `)` has no `(`")?;
+                out.push(c);
+            }
+            '*' | '+' | '?' if out.is_empty() => return Err(format!("`{c}` has nothing to repeat")),
+            _ => out.push(c),
+        }
+    }
+    if depth == 0 { Ok(out) } else { Err("a `(` is never closed".into()) }
+}
+
+fn escape(chars: &mut Peekable<Chars>, in_class: bool, out: &mut String) -> Result<(), String> {
+    match chars.next().ok_or("it ends in a backslash")? {
+        'Z' if !in_class => out.push_str(r"\z"),
+        'b' if in_class => push_literal('\u{8}', out),
+        c if c.is_ascii_digit() || "ABbDdSsWwafnrtvxuU".contains(c) => out.extend(['\\', c]),
+        c if c.is_ascii_alphabetic() => return Err(format!("Python has no escape `\\{c}`")),
+        c => push_literal(c, out),
+    }
+    Ok(())
+}
+
+/// In Rust a class may nest and has set operators. In Python those characters are members.
+fn class(chars: &mut Peekable<Chars>, out: &mut String) -> Result<(), String> {
+    out.push('[');
+    out.extend(chars.next_if_eq(&'^'));
+    let start = out.len();
+    loop {
+        match chars.next().ok_or("a `[` is never closed")? {
+            ']' if out.len() > start => break,
+            '\\' => escape(chars, true, out)?,
+            c @ (']' | '[' | '&' | '~') => push_literal(c, out),
+            '-' if out.len() == start || out.ends_with('-') => push_literal('-', out),
+            c => out.push(c),
+        }
+    }
+    out.push(']');
+    Ok(())
+}
+
+/// A brace that starts no repeat count is plain text, and a count's lower bound may be left out.
+fn brace(chars: &mut Peekable<Chars>, out: &mut String) {
+    let count: String = chars.clone().take_while(|c| c.is_ascii_digit() || *c == ',').collect();
+    let closed = chars.clone().nth(count.len()) == Some('}');
+    if !closed || count.is_empty() || count.matches(',').count() > 1 {
+        push_literal('{', out);
+    } else {
+        out.push_str(if count.starts_with(',') { "{0" } else { "{" });
+    }
+}
+
+fn push_literal(c: char, out: &mut String) {
+    out.push_str(&format!(r"\x{{{:X}}}", u32::from(c)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn follows_python() {
+        for (pattern, text, expected) in [
+            ("eb", "web", false),
+            ("a|b", "xb", false),
+            ("we", "web", true),
+            ("web$", "web\n", true),
+            (r"web\Z", "web\n", false),
+            ("[[]a]", "[a]", true),
+            ("[a&&b]", "&", true),
+            ("[]a]", "]", true),
+            ("a{,2}b", "aab", true),
+            ("a{x}", "a{x}", true),
+            (r"\<a\>", "<a>", true),
+            (r"(?P<n>a)(?P=n)", "aa", true),
+            ("(?i)WEB", "web", true),
+            ("(?!web)", "db", true),
+        ] {
+            assert_eq!(Regex::new(pattern).unwrap().matches(text), Ok(expected), "{pattern} on {text:?}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_python_refuses() {
+        for pattern in ["a)(b", "(a", "[a", "*a", r"\h", "a\\", "[z-a]", "((a{999}){999}){999}"] {
+            assert!(Regex::new(pattern).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn gives_up_on_endless_backtracking() {
+        assert!(Regex::new(r"(a*)*\1b").unwrap().matches(&"a".repeat(60)).is_err());
+    }
+}

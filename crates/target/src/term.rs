@@ -1,0 +1,79 @@
+//! One test of a host: on its id, a grain or its addresses.
+
+use std::collections::BTreeSet;
+
+use crate::pattern::any;
+use crate::subnet::Subnet;
+use crate::{Glob, GrainTest, Grains, Kind, Pattern, Runaway};
+
+#[derive(Debug)]
+pub struct Term {
+    /// As it was written.
+    pub text: String,
+    pub test: Test,
+}
+
+#[derive(Debug)]
+pub enum Test {
+    Id(IdTest),
+    Grain(GrainTest),
+    Subnet(Subnet),
+}
+
+/// Matches any of some exact ids, or any of some patterns.
+#[derive(Debug, Default)]
+pub struct IdTest {
+    pub ids: BTreeSet<String>,
+    pub patterns: Vec<Pattern>,
+}
+
+impl IdTest {
+    /// Salt 3008 reads a glob with commas as several globs.
+    fn globs(text: &str) -> Self {
+        let mut test = Self::default();
+        for glob in text.split(',').filter(|part| !part.is_empty()).map(Glob::new) {
+            if glob.is_literal() {
+                test.ids.insert(glob.prefix().to_owned());
+            } else {
+                test.patterns.push(Pattern::Glob(glob));
+            }
+        }
+        test
+    }
+
+    fn list(text: &str) -> Self {
+        let ids = text.split(',').filter(|id| !id.is_empty()).map(str::to_owned).collect();
+        Self { ids, ..Self::default() }
+    }
+
+    pub fn matches(&self, id: &str) -> Result<bool, Runaway> {
+        Ok(self.ids.contains(id) || any(&self.patterns, |pattern| pattern.matches(id))?)
+    }
+}
+
+impl Test {
+    pub(crate) fn new(kind: Kind, text: &str, delimiter: char) -> Result<Self, String> {
+        let for_master =
+            |what| Err(format!("a {what} target needs the Salt master: Consul cannot answer it"));
+        match kind {
+            Kind::Glob => Ok(Self::Id(IdTest::globs(text))),
+            Kind::List => Ok(Self::Id(IdTest::list(text))),
+            Kind::Pcre => Ok(Self::Id(IdTest { patterns: vec![Pattern::regex(text)?], ..IdTest::default() })),
+            Kind::Grain => GrainTest::new(text, delimiter, false).map(Self::Grain),
+            Kind::GrainPcre => GrainTest::new(text, delimiter, true).map(Self::Grain),
+            Kind::Ipcidr => Subnet::new(text).map(Self::Subnet),
+            Kind::Pillar => for_master("pillar"),
+            Kind::Range => for_master("range"),
+            Kind::Resource => for_master("resource"),
+            Kind::Compound | Kind::Nodegroup => Err("this is an expression, not a single term".into()),
+        }
+    }
+
+    pub fn matches(&self, id: &str, grains: &Grains) -> Result<bool, Runaway> {
+        match self {
+            Self::Id(test) => test.matches(id),
+            Self::Grain(test) => test.matches(grains),
+            Self::Subnet(subnet) => Ok(subnet.matches(grains)),
+        }
+    }
+}

@@ -5,7 +5,7 @@ SALT_3006 := salt==3006.29
 SALT_3008 := salt==3008.4 saltext-consul
 SALTS := $(TOOLS)/salt3006/.installed $(TOOLS)/salt3008/.installed
 
-.PHONY: build demo test lint test-rust test-e2e test-salt bench consul clean
+.PHONY: build demo test lint test-rust test-e2e test-salt wheel bench consul clean
 
 build:
 	cargo build --release --locked
@@ -30,9 +30,13 @@ test-e2e: build consul $(VENV)/.installed $(SALTS)
 	scripts/need-packages ansible-inventory=ansible-core prometheus ip=iproute2 openssl
 	$(VENV)/pytest tests/e2e -n 6 --dist worksteal
 
-test-salt: build consul $(VENV)/.installed $(SALTS)
-	scripts/need-packages haproxy
+test-salt: build consul wheel $(VENV)/.installed $(SALTS)
+	scripts/need-packages haproxy git
 	$(VENV)/pytest tests/salt -n 2 --dist loadgroup
+
+wheel: $(VENV)/.installed
+	rm -rf saltext/build dist/saltext_consul_mine-*.whl
+	$(VENV)/pip wheel --quiet --no-deps --wheel-dir dist ./saltext
 
 bench: build consul $(SALTS)
 	$(PYTHON) tests/bench $(BENCH_FLAGS)

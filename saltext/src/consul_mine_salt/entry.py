@@ -1,0 +1,80 @@
+"""One name in a host's mine: the call behind it, and what each of the two stores is given."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import salt.utils.args
+import salt.utils.functools
+import salt.utils.mine
+
+from consul_mine_salt.node import Node
+from consul_mine_salt.values import plain
+
+log = logging.getLogger(__name__)
+
+# The agent runs these itself whenever an interface changes.
+NATIVE = frozenset(
+    f"network.{name}"
+    for name in ("ip_addrs", "ip_addrs6", "interfaces", "interface_ip", "get_hostname", "get_fqdn")
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    function: str
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    allow_tgt: Any = None
+    allow_tgt_type: str | None = None
+    value: Any = None
+    error: str | None = None
+
+    @classmethod
+    def from_definition(cls, name: str, definition: object) -> Entry:
+        """An item of `mine_functions`."""
+        function, args, kwargs, acl = salt.utils.mine.parse_function_definition(copy.deepcopy(definition))
+        return cls(str(name), function or name, args, kwargs, **acl)
+
+    @classmethod
+    def from_send(cls, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
+        """The arguments of `mine.send`."""
+        rest = salt.utils.args.clean_kwargs(**kwargs)
+        function = rest.pop("mine_function", None) or name
+        allow_tgt, allow_tgt_type = rest.pop("allow_tgt", None), rest.pop("allow_tgt_type", None)
+        return cls(str(name), function, args, rest, allow_tgt, allow_tgt_type)
+
+    def run(self, node: Node) -> Entry:
+        """This entry with its value, or its error."""
+        if self.function not in node.functions:
+            return replace(self, error=f"Salt has no function {self.function}")
+        try:
+            value = salt.utils.functools.call_function(
+                node.functions[self.function], *self.args, **self.kwargs
+            )
+        except Exception as error:
+            log.debug("The mine function %s failed", self.name, exc_info=True)
+            return replace(self, error=f"{type(error).__name__}: {error}")
+        return replace(self, value=value)
+
+    def for_master(self) -> Any:
+        if self.allow_tgt:
+            return salt.utils.mine.wrap_acl_structure(self.value, self.allow_tgt, self.allow_tgt_type)
+        return self.value
+
+    def for_agent(self, standing: bool) -> dict[str, Any]:
+        """An item of the agent's `import`. Only a standing definition can be left for it to run."""
+        if self.allow_tgt:
+            return {"function": self.function, "restricted": True}
+        try:
+            call = {"function": self.function, "args": plain(self.args), "kwargs": plain(self.kwargs)}
+            if standing and self.function in NATIVE:
+                return call
+            return {**call, "error": self.error} if self.error else {**call, "value": plain(self.value)}
+        except ValueError as error:
+            return {"function": self.function, "error": str(error)}

@@ -1,0 +1,65 @@
+"""The minion or master that a call runs on, and its options."""
+
+from __future__ import annotations
+
+import enum
+import logging
+from collections.abc import Callable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import salt.utils.data
+
+from consul_mine_salt.errors import MineError
+
+log = logging.getLogger(__name__)
+
+
+class Mode(enum.Enum):
+    STOCK = "stock"
+    MIRROR = "mirror"
+    CONSUL = "consul"
+
+
+@dataclass(frozen=True, repr=False)
+class Node:
+    """What Salt's loader gives a module. A runner has no grains, pillar or `config.get`."""
+
+    opts: Mapping[str, Any]
+    functions: Mapping[str, Callable[..., Any]]
+    context: MutableMapping[str, Any]
+    grains: Mapping[str, Any] = field(default_factory=dict)
+    pillar: Mapping[str, Any] = field(default_factory=dict)
+    is_runner: bool = False
+
+    @property
+    def id(self) -> str:
+        return str(self.opts["id"])
+
+    @property
+    def is_master(self) -> bool:
+        """True in runners, and while the master renders pillar, an orchestration or a reactor."""
+        return self.opts.get("__role") == "master"
+
+    @property
+    def is_masterless(self) -> bool:
+        return not self.is_master and self.opts["file_client"] == "local"
+
+    def option(self, key: str) -> Any:
+        if self.is_runner:
+            return salt.utils.data.traverse_dict_and_list(self.opts, key)
+        # The grains that pillar is rendered with are a minion's, which must not be able to
+        # point the master, with the master's token, at an address of its own.
+        return self.functions["config.get"](key, None, omit_grains=self.is_master)
+
+    @property
+    def mode(self) -> Mode:
+        name = self.option("consul_mine:mode")
+        if name is None:
+            if "_errors" in self.pillar:
+                log.warning("Pillar failed to render, so a consul_mine:mode in it is not in force")
+            return Mode.STOCK
+        try:
+            return Mode(name)
+        except ValueError:
+            raise MineError(f"consul_mine:mode is {name!r}; use stock, mirror or consul") from None

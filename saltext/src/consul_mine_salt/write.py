@@ -1,0 +1,131 @@
+"""Writes to Consul, through the agent, and to Salt's own mine, so that going back is safe."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from consul_mine_salt import programs, stock
+from consul_mine_salt.entry import Entry
+from consul_mine_salt.errors import MineError
+from consul_mine_salt.node import Node
+from consul_mine_salt.values import plain
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Writer:
+    """A mirror returns what Salt's own functions would, and only logs what goes wrong."""
+
+    node: Node
+    mirror: bool = False
+
+    def update(self, clear: bool, mine_functions: object) -> Any:
+        standing = not mine_functions
+        definitions = mine_functions or self.node.functions["config.merge"]("mine_functions", {}) or {}
+        if isinstance(definitions, list):
+            definitions = dict.fromkeys(definitions)
+        if not isinstance(definitions, Mapping):
+            return self._report([f"mine_functions is {definitions!r}; give a mapping or a list of names"])
+        entries = [Entry.from_definition(*item).run(self.node) for item in definitions.items()]
+        return self._write(
+            lambda: self._import(entries, standing, clear),
+            lambda mine: self._store(mine, entries, clear) if entries or not self.mirror else None,
+            _failures(entries),
+        )
+
+    def send(self, entry: Entry) -> Any:
+        """Takes an entry that has been run."""
+        if entry.error:
+            self._report(_failures([entry]))
+            return False
+        return self._write(lambda: self._import([entry]), lambda mine: self._store(mine, [entry]))
+
+    def delete(self, name: str) -> Any:
+        return self._write(
+            lambda: programs.tell_agent(self.node, "delete", "--", str(name)), lambda mine: mine.delete(name)
+        )
+
+    def flush(self) -> Any:
+        return self._write(lambda: programs.tell_agent(self.node, "flush"), lambda mine: mine.flush())
+
+    def _write(
+        self, to_consul: Callable[[], None], to_salt: Callable[[Any], Any], failures: Sequence[str] = ()
+    ) -> Any:
+        """Either store is written though the other fails."""
+        if self.mirror:
+            result = to_salt(stock.module(self.node))
+            self._report([*failures, *_attempt(to_consul)])
+            return result
+        consul_failures = _attempt(to_consul)
+        salt_failures = _attempt(lambda: to_salt(stock.confirming_module(self.node)))
+        self._report([*failures, *consul_failures, *salt_failures])
+        return True
+
+    def _report(self, failures: Sequence[str]) -> None:
+        if self.mirror:
+            for failure in failures:
+                log.error("Mirroring the mine to Consul: %s", failure)
+        elif failures:
+            raise MineError("\n".join(failures))
+
+    def _store(self, mine: Any, entries: Sequence[Entry], clear: bool = False) -> Any:
+        if clear and not self.mirror:
+            # The master fails on a write that has `clear` set.
+            mine.flush()
+            clear = False
+        return mine._mine_store(
+            {entry.name: entry.for_master() for entry in entries if not entry.error}, clear
+        )
+
+    def _import(self, entries: Sequence[Entry], standing: bool = False, clear: bool = False) -> None:
+        if self.node.is_master:
+            raise MineError("only a minion can write to the mine, and this call runs on the master")
+        if standing and "_errors" in self.node.pillar:
+            raise MineError(
+                "pillar failed to render, so mine_functions is not known; Consul was left as it was"
+            )
+        items = {entry.name: entry.for_agent(standing) for entry in entries}
+        document = {
+            "complete": standing,
+            "clear": bool(clear),
+            "functions": {name: item for name, item in items.items() if standing or "error" not in item},
+        }
+        # With --skip-grains there are none, and the agent should keep those that it has.
+        if self.node.grains:
+            document["grains"] = _plain_grains(self.node.grains)
+        failures = _attempt(lambda: programs.tell_agent(self.node, "import", document=document))
+        for entry in entries:
+            if "error" in items[entry.name] and not entry.error:
+                failures.append(f"{entry.name} cannot go to Consul: {items[entry.name]['error']}")
+            if entry.allow_tgt and self.node.is_masterless:
+                failures.append(
+                    f"{entry.name} has allow_tgt, so it needs the Salt master, and this minion has no master"
+                )
+        if failures:
+            raise MineError("\n".join(failures))
+
+
+def _attempt(write: Callable[[], object]) -> list[str]:
+    try:
+        write()
+    except MineError as error:
+        return [str(error)]
+    return []
+
+
+def _failures(entries: Sequence[Entry]) -> list[str]:
+    return [f"the mine function {entry.name} failed: {entry.error}" for entry in entries if entry.error]
+
+
+def _plain_grains(grains: Mapping[str, Any]) -> dict[str, Any]:
+    converted = {}
+    for name, value in grains.items():
+        try:
+            converted.update(plain({name: value}))
+        except ValueError as error:
+            log.warning("The grain %s cannot go to Consul: %s", name, error)
+    return converted

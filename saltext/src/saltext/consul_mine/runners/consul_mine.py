@@ -1,0 +1,92 @@
+"""The mine in Consul, from the master, which needs no agent of its own. Every failure raises."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from consul_mine_salt import minions, programs, read
+from consul_mine_salt.compare import acl_warnings, differences
+from consul_mine_salt.errors import MineError, retcode_on_failure
+from consul_mine_salt.node import Node
+from consul_mine_salt.question import Question
+from consul_mine_salt.quorum import Quorum
+
+__context__: dict[str, Any]
+__opts__: dict[str, Any]
+__salt__: dict[str, Any]
+
+
+def _node() -> Node:
+    return Node(__opts__, __salt__, __context__, is_runner=True)
+
+
+def get(
+    tgt: object,
+    fun: object,
+    tgt_type: str = "glob",
+    expr_form: str | None = None,
+    min_hosts: int | None = None,
+    wait: str | float | None = None,
+) -> dict[str, Any]:
+    """Return {id: value} for the live hosts of a target, as the execution function of this name does.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.get role:web network.ip_addrs grain min_hosts=2
+    """
+    with retcode_on_failure(__context__):
+        question = Question.parse(tgt, fun, expr_form or tgt_type)
+        return read.from_consul(_node(), question, Quorum.parse(min_hosts, wait))
+
+
+def update(
+    tgt: object, tgt_type: str = "glob", clear: bool = False, mine_functions: object = None
+) -> dict[str, Any]:
+    """Run ``consul_mine.update`` on minions, and fail unless all of them succeed.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.update 'web*'
+    """
+    with retcode_on_failure(__context__):
+        return minions.update(
+            _node(), "consul_mine.update", tgt, tgt_type, clear=clear, mine_functions=mine_functions
+        )
+
+
+def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> dict[str, Any]:
+    """List what would change on switching to consul mode. ``fun`` is by default all that the master has.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.compare
+        salt-run consul_mine.compare 'web*' network.ip_addrs
+    """
+    warnings = acl_warnings(__opts__)
+    with retcode_on_failure(__context__):
+        try:
+            return {**_differences(_node(), tgt, fun, tgt_type), "warnings": warnings}
+        except MineError as error:
+            # The warning matters most before mirroring, when Consul may not be set up yet.
+            raise MineError("\n".join([str(error), *warnings])) from None
+
+
+def _differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[str, Any]:
+    agents = programs.live_hosts(node)
+    cached = minions.cached_mines(node, tgt, tgt_type)
+    functions = fun or sorted({function for mine in cached.values() for function in mine})
+    # With nothing to compare, a broken target must still be an error.
+    question = Question.parse(tgt, functions or "test.ping", tgt_type)
+    consul = read.live_report(node, question, Quorum())
+    answering = minions.answering(node, tgt, tgt_type) if cached else set()
+    if fun:
+        cached = {
+            host: {f: mine[f] for f in question.functions if f in mine} for host, mine in cached.items()
+        }
+    return differences(cached, answering, agents, consul if functions else programs.Report({}, {}))

@@ -1,0 +1,1 @@
+../../saltext/src/saltext/consul_mine/runners/consul_mine.py

@@ -1,0 +1,25 @@
+# An HAProxy config with one server for each web host. The settings are in pillar.example.
+{%- set settings = salt["pillar.get"]("consul_mine:haproxy") or {} %}
+{%- set hosts = salt["mine.get"](
+      settings.get("tgt", "role:web"),
+      settings.get("fun", "network.ip_addrs"),
+      settings.get("tgt_type", "grain"),
+      min_hosts=1,
+) %}
+
+consul-mine-haproxy-config:
+  file.managed:
+    - name: {{ settings.get("config", "/etc/haproxy/haproxy.cfg") | json }}
+    - source: salt://consul_mine/examples/haproxy.cfg.jinja
+    - template: jinja
+    - context:
+        hosts: {{ hosts | json }}
+        bind: {{ settings.get("bind", "*:80") | json }}
+        port: {{ settings.get("port", 8080) | json }}
+    - check_cmd: haproxy -c -f
+
+consul-mine-haproxy-reload:
+  cmd.run:
+    - name: {{ settings.get("reload", "systemctl reload haproxy") | json }}
+    - onchanges:
+        - file: consul-mine-haproxy-config

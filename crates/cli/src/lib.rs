@@ -1,1 +1,13 @@
 //! What the two consul-mine programs share at their edge: flags, exit codes and output.
+
+mod connection;
+mod duration;
+mod failure;
+mod file;
+mod text;
+
+pub use connection::ConnectionFlags;
+pub use duration::{format_duration, format_time, parse_duration, unix_time};
+pub use failure::{Exit, Failure};
+pub use file::replace_file;
+pub use text::{json_line, json_pretty, note, print, printable};

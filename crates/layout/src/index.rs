@@ -20,6 +20,8 @@ const MAX_TEXT_BYTES: usize = 128;
 const MAX_DEPTH: usize = 4;
 const MAX_FACTS_PER_GRAIN: usize = 64;
 const MAX_KEYS_PER_HOST: usize = 512;
+/// The host's record names every key, and has to stay small.
+const MAX_BYTES_PER_HOST: usize = 64 * 1024;
 
 /// A host's index keys. `None` when there would be too many, and the host has to be unindexed.
 pub fn columns(grains: &Grains) -> Option<BTreeSet<Column>> {
@@ -31,7 +33,8 @@ pub fn columns(grains: &Grains) -> Option<BTreeSet<Column>> {
             None => columns.extend([Column::Index(marker(name))]),
         }
     }
-    (columns.len() <= MAX_KEYS_PER_HOST).then_some(columns)
+    let bytes: usize = columns.iter().map(|column| column.to_string().len()).sum();
+    (columns.len() <= MAX_KEYS_PER_HOST && bytes <= MAX_BYTES_PER_HOST).then_some(columns)
 }
 
 fn is_indexed(grain: &str) -> bool {

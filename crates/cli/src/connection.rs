@@ -1,0 +1,40 @@
+//! The flags that say where the mine is.
+
+use std::path::PathBuf;
+
+use consul_mine_client::Settings;
+use consul_mine_layout::Prefix;
+
+use crate::Failure;
+
+#[derive(clap::Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Consul")]
+pub struct ConnectionFlags {
+    /// Consul's address [default: $CONSUL_HTTP_ADDR, or 127.0.0.1:8500]
+    #[arg(long, global = true, value_name = "ADDRESS")]
+    consul_addr: Option<String>,
+
+    /// A file that holds the ACL token [default: $CONSUL_HTTP_TOKEN_FILE, or $CONSUL_HTTP_TOKEN]
+    #[arg(long, global = true, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// The mine's folder in Consul KV [default: mine]
+    #[arg(long, global = true, env = "CONSUL_MINE_PREFIX", hide_env_values = true)]
+    prefix: Option<Prefix>,
+}
+
+impl ConnectionFlags {
+    /// The flags, over the environment, over a config file's settings.
+    pub fn settings(&self, config: &Settings) -> Result<Settings, Failure> {
+        let flags = Settings {
+            address: self.consul_addr.clone(),
+            token_file: self.token_file.clone(),
+            ..Settings::default()
+        };
+        Ok(flags.over(Settings::from_env()?).over(config.clone()))
+    }
+
+    pub fn prefix(&self, config: Option<&Prefix>) -> Prefix {
+        self.prefix.as_ref().or(config).cloned().unwrap_or_default()
+    }
+}

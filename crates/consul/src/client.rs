@@ -1,0 +1,202 @@
+//! One request to Consul, and what its status means.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::settings::Address;
+use crate::token::Token;
+use crate::{Error, Settings, SetupError, tls};
+
+/// Consul resets connections past 200 from one address.
+const MAX_IN_FLIGHT: usize = 64;
+const MAX_ERROR_CHARS: usize = 300;
+
+/// Cheap to clone. Clones share their connections.
+#[derive(Clone, Debug)]
+pub struct Client {
+    shared: Arc<Shared>,
+    deadline: Duration,
+    max_staleness: Option<Duration>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    http: reqwest::Client,
+    base_url: String,
+    /// As shown to people.
+    address: String,
+    token: Token,
+    in_flight: Semaphore,
+    staleness_ms: AtomicU64,
+}
+
+/// A reply with a status of 200, 404 or 409, whose body is still to be read.
+pub(crate) struct Reply<'a> {
+    pub response: Response,
+    client: &'a Client,
+    _turn: Option<SemaphorePermit<'a>>,
+}
+
+impl Client {
+    /// Each request has `deadline` to finish.
+    pub fn new(settings: &Settings, deadline: Duration) -> Result<Self, SetupError> {
+        let builder = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(MAX_IN_FLIGHT);
+        let (builder, base_url, address) = match settings.parse_address()? {
+            Address::Unix(path) => {
+                let address = format!("unix://{}", path.display());
+                (builder.no_proxy().unix_socket(path), "http://localhost".to_owned(), address)
+            }
+            Address::Url(url) => {
+                let text = url.as_str().trim_end_matches('/').to_owned();
+                (if is_loopback(&url) { builder.no_proxy() } else { builder }, text.clone(), text)
+            }
+        };
+        let http = builder
+            .tls_backend_preconfigured(tls::config(settings, base_url.starts_with("https:"))?)
+            .build()
+            .map_err(|error| SetupError(format!("cannot set up HTTP: {}", root_cause(&error))))?;
+        let (token, in_flight) = (Token::new(settings)?, Semaphore::new(MAX_IN_FLIGHT));
+        let shared = Shared { http, base_url, address, token, in_flight, staleness_ms: AtomicU64::new(0) };
+        Ok(Self { shared: Arc::new(shared), deadline, max_staleness: None })
+    }
+
+    /// Lets any server answer reads, if it has heard from a leader within `limit`.
+    pub fn allowing_stale(self, limit: Option<Duration>) -> Self {
+        Self { max_staleness: limit, ..self }
+    }
+
+    pub fn allows_stale(&self) -> bool {
+        self.max_staleness.is_some()
+    }
+
+    /// How far behind the leader the oldest read was since the last call, if any was out of touch.
+    pub fn take_staleness(&self) -> Option<Duration> {
+        Some(self.shared.staleness_ms.swap(0, Ordering::Relaxed))
+            .filter(|ms| *ms > 0)
+            .map(Duration::from_millis)
+    }
+
+    pub fn address(&self) -> &str {
+        &self.shared.address
+    }
+
+    pub(crate) fn deadline(&self) -> Duration {
+        self.deadline
+    }
+
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.shared.http.request(method, format!("{}/v1/{path}", self.shared.base_url));
+        match self.shared.token.current() {
+            Some(token) => request.header("X-Consul-Token", token),
+            None => request,
+        }
+        .timeout(self.deadline)
+    }
+
+    /// A request that a follower may answer, if stale reads are allowed.
+    pub(crate) fn read_request(&self, method: Method, path: &str) -> RequestBuilder {
+        match (self.allows_stale(), path.contains('?')) {
+            (false, _) => self.request(method, path),
+            (true, false) => self.request(method, &format!("{path}?stale")),
+            (true, true) => self.request(method, &format!("{path}&stale")),
+        }
+    }
+
+    /// `what` names the thing asked for, should the token be denied.
+    pub(crate) async fn send(&self, request: RequestBuilder, what: &str) -> Result<Reply<'_>, Error> {
+        let turn = self.shared.in_flight.acquire().await.ok();
+        let response = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let reply = Reply { response, client: self, _turn: turn };
+        let denied = |text| Error::Denied { what: what.to_owned(), text };
+        Err(match reply.response.status() {
+            _ if reply.header("X-Consul-Results-Filtered-By-ACLs") == Some("true") => {
+                denied("it may read only a part".into())
+            }
+            StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::CONFLICT => return Ok(reply),
+            StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => denied(reply.error_text().await),
+            StatusCode::PAYLOAD_TOO_LARGE => Error::TooLarge(reply.error_text().await),
+            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                Error::Unavailable { status: status.as_u16(), text: reply.error_text().await }
+            }
+            status if status.is_redirection() => {
+                self.not_consul(format!("HTTP {status}, and redirects are not followed"))
+            }
+            status => self.not_consul(format!("HTTP {status}: {}", reply.error_text().await)),
+        })
+    }
+
+    /// Consul does not enforce a limit on staleness itself.
+    pub(crate) fn check_staleness(&self, reply: &Reply) -> Result<(), Error> {
+        let Some(limit) = self.max_staleness else { return Ok(()) };
+        let ms = reply.number("X-Consul-LastContact")?;
+        let age = Duration::from_millis(ms);
+        if age > limit {
+            return Err(Error::TooStale { age, limit });
+        }
+        if reply.header("X-Consul-KnownLeader") != Some("true") || age > Duration::from_secs(1) {
+            self.shared.staleness_ms.fetch_max(ms.max(1), Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
+        let cause = if error.is_timeout() { "it did not answer in time".into() } else { root_cause(error) };
+        Error::Unreachable { address: self.address().to_owned(), cause }
+    }
+
+    pub(crate) fn not_consul(&self, cause: impl Display) -> Error {
+        Error::NotConsul {
+            address: self.address().to_owned(),
+            cause: self.shared.token.redact(&cause.to_string()),
+        }
+    }
+}
+
+impl Reply<'_> {
+    pub fn is(&self, status: StatusCode) -> bool {
+        self.response.status() == status
+    }
+
+    fn header(&self, name: &str) -> Option<&str> {
+        self.response.headers().get(name)?.to_str().ok()
+    }
+
+    pub fn number(&self, header: &str) -> Result<u64, Error> {
+        let number = self.header(header).and_then(|text| text.parse().ok());
+        number.ok_or_else(|| {
+            self.client.not_consul(format!("HTTP {} with no {header}", self.response.status()))
+        })
+    }
+
+    pub async fn json<T: DeserializeOwned>(self) -> Result<T, Error> {
+        let status = self.response.status();
+        let body = self.response.bytes().await.map_err(|error| self.client.unreachable(&error))?;
+        serde_json::from_slice(&body)
+            .map_err(|error| self.client.not_consul(format!("HTTP {status}: {error}")))
+    }
+
+    async fn error_text(mut self) -> String {
+        let start = self.response.chunk().await.ok().flatten().unwrap_or_default();
+        let text = self.client.shared.token.redact(&String::from_utf8_lossy(&start));
+        text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_ERROR_CHARS).collect()
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
+    let is_local = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
+    host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_local)
+}
+
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

@@ -1,0 +1,61 @@
+//! What can go wrong, told apart by what a caller does about it.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+/// A setting that cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(pub(crate) String);
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// No whole reply came. A write may or may not have been applied.
+    #[error("cannot reach Consul at {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+    /// No leader, or a rate limit. A write may or may not have been applied.
+    #[error("Consul cannot answer now (HTTP {status}): {text}")]
+    Unavailable { status: u16, text: String },
+    #[error("Consul denied the token for {what}: {text}")]
+    Denied { what: String, text: String },
+    #[error("Consul refused the request as too large: {0}")]
+    TooLarge(String),
+    /// A transaction was rolled back.
+    #[error("Consul refused a transaction: {}", .0.first().map_or("", |error| &error.what))]
+    RolledBack(Vec<OpError>),
+    #[error("the Consul server last heard from a leader {:.1?} ago, and {limit:?} is the limit", .age)]
+    TooStale { age: Duration, limit: Duration },
+    #[error("the server at {address} does not answer as Consul does: {cause}")]
+    NotConsul { address: String, cause: String },
+}
+
+/// Why one operation of a transaction failed. Only the text tells the causes apart.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct OpError {
+    #[serde(rename = "OpIndex")]
+    pub op: usize,
+    #[serde(rename = "What")]
+    pub what: String,
+}
+
+impl OpError {
+    pub fn is_denied(&self) -> bool {
+        self.what.starts_with("Permission denied")
+    }
+
+    pub(crate) fn is_missing_key(&self) -> bool {
+        self.what.ends_with("doesn't exist")
+    }
+}
+
+impl Error {
+    /// Whether a write failed because its session is gone.
+    pub fn is_session_gone(&self) -> bool {
+        match self {
+            Self::RolledBack(errors) => errors.iter().any(|error| error.what.contains("invalid session")),
+            Self::Unavailable { text, .. } => text.contains("invalid session"),
+            _ => false,
+        }
+    }
+}

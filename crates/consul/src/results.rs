@@ -1,0 +1,92 @@
+//! Reads the entries of a transaction's reply as they arrive, so that memory does not grow with the reply.
+
+use serde::Deserialize;
+
+use crate::Entry;
+
+#[derive(Default)]
+pub(crate) struct Results {
+    unread: Vec<u8>,
+    place: Place,
+}
+
+#[derive(Default, PartialEq)]
+enum Place {
+    #[default]
+    BeforeList,
+    InList,
+    AfterList,
+}
+
+#[derive(Deserialize)]
+struct Item<'a> {
+    #[serde(rename = "KV", borrow)]
+    entry: Entry<'a>,
+}
+
+impl Results {
+    pub fn feed(&mut self, chunk: &[u8], found: &mut impl FnMut(Entry)) -> Result<(), serde_json::Error> {
+        self.unread.extend_from_slice(chunk);
+        let mut rest = self.unread.as_slice();
+        if self.place == Place::BeforeList {
+            const NAME: &[u8] = b"\"Results\":";
+            let Some(at) = memchr::memmem::find(rest, NAME) else { return Ok(()) };
+            (self.place, rest) = match rest[at + NAME.len()..].trim_ascii_start() {
+                [b'[', list @ ..] => (Place::InList, list),
+                [b'n', b'u', b'l', b'l', after @ ..] => (Place::AfterList, after),
+                _ => return Ok(()),
+            };
+        }
+        while self.place == Place::InList {
+            match rest.trim_ascii_start() {
+                [b']', ..] => self.place = Place::AfterList,
+                [b',', after @ ..] => rest = after,
+                start => {
+                    let mut items = serde_json::Deserializer::from_slice(start).into_iter::<Item>();
+                    match items.next() {
+                        Some(Ok(item)) => found(item.entry),
+                        Some(Err(error)) if !error.is_eof() => return Err(error),
+                        _ => break,
+                    }
+                    rest = &start[items.byte_offset()..];
+                }
+            }
+        }
+        self.unread.drain(..self.unread.len() - rest.len());
+        Ok(())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.place == Place::AfterList
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(reply: &str, chunk: usize) -> Option<Vec<String>> {
+        let (mut results, mut keys) = (Results::default(), Vec::new());
+        for chunk in reply.as_bytes().chunks(chunk) {
+            results.feed(chunk, &mut |entry| keys.push(entry.key.into_owned())).ok()?;
+        }
+        results.is_complete().then_some(keys)
+    }
+
+    #[test]
+    fn reads_a_reply_cut_anywhere() {
+        let reply = r#"{ "Results": [ {"KV":{"Key":"a]\u003cé","Flags":10,"Value":null,"ModifyIndex":123}},
+            {"KV":{"Key":"b","Flags":0,"Value":"e30=","Session":"s","ModifyIndex":4}} ], "Errors": null }"#;
+        for chunk in 1..reply.len() {
+            assert_eq!(keys(reply, chunk).unwrap(), ["a]<é", "b"], "chunks of {chunk}");
+            assert_eq!(keys(r#"{"Results":null}"#, chunk), Some(vec![]));
+        }
+    }
+
+    #[test]
+    fn another_reply_is_not_an_empty_one() {
+        for reply in ["", "<html>", "{}", r#"{"Results":[{"KV":{"Key":"a""#, r#"{"Results":[7]}"#] {
+            assert_eq!(keys(reply, 5), None, "{reply}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Sessions that delete their keys when they end.
+
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::{Method, StatusCode};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::{Client, Error};
+
+/// A renewal that hangs, as on a frozen leader, has to leave time for more tries.
+const RENEW_DEADLINE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SessionId(pub String);
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SessionSpec {
+    pub name: String,
+    pub ttl_ms: u64,
+    /// The catalog node that owns the session. By default, that of the Consul agent we talk to.
+    pub node: Option<String>,
+}
+
+impl SessionSpec {
+    pub fn ttl(&self) -> Duration {
+        Duration::from_millis(self.ttl_ms)
+    }
+}
+
+impl Client {
+    /// Only its TTL ends the session. With Consul's default `serfHealth` check, a few seconds of gossip
+    /// trouble would; with its default lock delay, the keys would stay barred for 15 s afterwards.
+    pub async fn create_session(&self, spec: &SessionSpec) -> Result<SessionId, Error> {
+        #[derive(Deserialize)]
+        struct Created {
+            #[serde(rename = "ID")]
+            id: SessionId,
+        }
+        let mut body = json!({
+            "Name": spec.name,
+            "TTL": format!("{}s", spec.ttl().as_secs_f64()),
+            "Behavior": "delete",
+            "LockDelay": "0s",
+            "Checks": [],
+            "NodeChecks": [],
+        });
+        if let Some(node) = &spec.node {
+            body["Node"] = node.as_str().into();
+        }
+        // The body has to go with a length: Consul ignores a chunked one, and the session never expires.
+        let request = self.request(Method::PUT, "session/create").body(body.to_string());
+        Ok(self.send(request, "creating a session").await?.json::<Created>().await?.id)
+    }
+
+    /// False when the session is gone. An error leaves that unknown.
+    pub async fn renew_session(&self, id: &SessionId) -> Result<bool, Error> {
+        let request = self.request(Method::PUT, &format!("session/renew/{id}")).timeout(RENEW_DEADLINE);
+        let reply = self.send(request, "renewing the session").await?;
+        if reply.is(StatusCode::NOT_FOUND) {
+            return Ok(false);
+        }
+        Ok(!reply.json::<Vec<IgnoredAny>>().await?.is_empty())
+    }
+
+    /// Ends the session, and with it its keys. One that is gone already is no error.
+    pub async fn destroy_session(&self, id: &SessionId) -> Result<(), Error> {
+        let request = self.request(Method::PUT, &format!("session/destroy/{id}"));
+        match self.send(request, "ending the session").await {
+            Ok(reply) => reply.json::<bool>().await.map(drop),
+            // With ACLs on, older servers look the session up first, and fail.
+            Err(Error::Unavailable { text, .. }) if text.contains("Unknown session") => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The `os*` grains, from the distribution's release files.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{os_names, read};
+
+pub(super) struct Sources {
+    os_release: String,
+    lsb_release: String,
+    centos_release: String,
+    debian_version: String,
+    cpu: String,
+}
+
+impl Sources {
+    pub fn read() -> Self {
+        Self::new(read, sysinfo::System::cpu_arch())
+    }
+
+    fn new(read: impl Fn(&str) -> Option<String>, cpu: String) -> Self {
+        Self {
+            os_release: read("/etc/os-release").or_else(|| read("/usr/lib/os-release")).unwrap_or_default(),
+            lsb_release: read("/etc/lsb-release").unwrap_or_default(),
+            centos_release: read("/etc/centos-release").unwrap_or_default(),
+            debian_version: read("/etc/debian_version").unwrap_or_default(),
+            cpu,
+        }
+    }
+}
+
+/// A file of shell assignments.
+struct Fields(BTreeMap<String, String>);
+
+impl Fields {
+    fn parse(text: &str) -> Self {
+        let field = |line: &str| {
+            let (name, value) = line.trim().split_once('=')?;
+            Some((name.to_owned(), shlex::split(value)?.join(" ")))
+        };
+        Self(text.lines().filter_map(field).collect())
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim())
+    }
+}
+
+struct Distribution<'a> {
+    os: String,
+    full_name: &'a str,
+    release: &'a str,
+    codename: String,
+}
+
+pub(super) fn grains(sources: &Sources) -> Map<String, Value> {
+    let (fields, lsb) = (Fields::parse(&sources.os_release), Fields::parse(&sources.lsb_release));
+    let Distribution { os, full_name, release, codename } = identify(sources, &fields, &lsb);
+    let family = os_names::family(&os);
+    let part = |part: &str| part.parse::<u64>().map_or_else(|_| part.into(), Value::from);
+    let parts: Vec<Value> = release.split('.').map(part).collect();
+    let major = parts[0].as_u64();
+    let finger_name =
+        if ["Debian", "Raspbian", "AlmaLinux"].contains(&os.as_str()) { &os } else { full_name };
+    let finger_release = match os.as_str() {
+        "Ubuntu" | "Pop" | "NixOS" => release,
+        _ => release.split('.').next().unwrap_or_default(),
+    };
+
+    let mut grains = Map::new();
+    let mut set = |name: &str, value: Value| grains.insert(name.to_owned(), value);
+    set("os", os.as_str().into());
+    set("os_family", family.into());
+    set("osarch", os_names::architecture(family, &sources.cpu).into());
+    set("oscodename", codename.into());
+    set("osfullname", full_name.into());
+    set("osrelease", release.into());
+    if !release.is_empty() {
+        set("osfinger", format!("{finger_name}-{finger_release}").into());
+        set("osrelease_info", parts.into());
+    }
+    if let Some(major) = major {
+        set("osmajorrelease", major.into());
+    }
+    grains
+}
+
+fn identify<'a>(sources: &'a Sources, fields: &'a Fields, lsb: &'a Fields) -> Distribution<'a> {
+    let full_name = fields.get("NAME").or(lsb.get("DISTRIB_ID")).unwrap_or("Linux");
+    let has_lsb = lsb.get("DISTRIB_ID").is_some();
+    let (release, codename) = if has_lsb {
+        (lsb.get("DISTRIB_RELEASE"), lsb.get("DISTRIB_CODENAME"))
+    } else {
+        (fields.get("VERSION_ID"), fields.get("VERSION_CODENAME").or(fields.get("PRETTY_NAME")))
+    };
+    let release = release.or(fields.get("VERSION_ID")).unwrap_or(sources.debian_version.trim());
+    let os = os_names::os(full_name);
+    let codename = match codename.unwrap_or_default() {
+        name if name.is_empty() || name.contains("Red Hat") => {
+            let stated = fields.get("VERSION_CODENAME").or(fields.get("UBUNTU_CODENAME"));
+            stated.or_else(|| bracketed(fields.get("VERSION")?)).unwrap_or_default()
+        }
+        name if os == "Rocky" || os == "AlmaLinux" => bracketed(name).unwrap_or(name),
+        name => name,
+    };
+    let mut found = Distribution { os, full_name, release, codename: codename.to_owned() };
+    // CentOS Linux has only its major version in os-release.
+    if codename.starts_with("CentOS Linux") {
+        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
+        found.release = sources.centos_release.split_whitespace().find(is_version).unwrap_or(release);
+    }
+    if !has_lsb {
+        adjust_for_suse(&mut found, fields);
+    }
+    found
+}
+
+fn adjust_for_suse<'a>(found: &mut Distribution<'a>, fields: &'a Fields) {
+    // Both `cpe:/o:VENDOR:PRODUCT:VERSION` and `cpe:2.3:o:VENDOR:PRODUCT:VERSION` are in use.
+    let cpe = fields.get("CPE_NAME").unwrap_or_default();
+    let cpe: Vec<_> = cpe.split(':').skip(if cpe.starts_with("cpe:2.3:") { 3 } else { 2 }).collect();
+    if let [vendor @ ("suse" | "opensuse"), _, version, ..] = cpe.as_slice() {
+        found.os = "SUSE".into();
+        if found.full_name == "openSUSE Leap" {
+            found.full_name = "Leap";
+        }
+        if *vendor == "opensuse" && *version != "*" {
+            found.release = version;
+        }
+    }
+    if let (Some(product), Some(version)) =
+        (fields.get("SUSE_SUPPORT_PRODUCT"), fields.get("SUSE_SUPPORT_PRODUCT_VERSION"))
+    {
+        found.codename = fields.get("SUSE_PRETTY_NAME").map_or(format!("{product} {version}"), str::to_owned);
+        found.release = version;
+        if product == "SUSE Linux Micro" {
+            found.full_name = "SL-Micro";
+        }
+    }
+}
+
+fn bracketed(text: &str) -> Option<&str> {
+    Some(text.split_once('(')?.1.split_once(')')?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `test_native.py` checks the same cases against Salt.
+    #[test]
+    fn the_sample_distributions_get_salts_grains() {
+        for line in include_str!("../../../../tests/cases/os-release.jsonl").lines() {
+            let case: Value = serde_json::from_str(line).unwrap();
+            let sources =
+                Sources::new(|path| case["files"][path].as_str().map(str::to_owned), "x86_64".into());
+            let mut found = grains(&sources);
+            let debian = found["os_family"] == "Debian";
+            assert_eq!(found.remove("osarch").unwrap(), if debian { "amd64" } else { "x86_64" });
+            assert_eq!(Value::from(found), case["grains"], "{}", case["name"]);
+        }
+    }
+}

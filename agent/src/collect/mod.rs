@@ -1,0 +1,129 @@
+//! Where values come from: the native collectors, and `salt-call` for every other function.
+
+mod args;
+mod blocking;
+mod command;
+mod disk;
+mod error;
+mod file;
+pub mod grains;
+pub(crate) mod hostname;
+mod interfaces;
+mod lookup;
+mod netlink;
+mod network;
+mod process;
+mod salt_call;
+pub mod secrets;
+mod ssh;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use consul_mine_layout::MAX_VALUE_BYTES;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use args::Args;
+pub(crate) use args::truthy;
+pub use error::Error;
+pub use salt_call::SaltCall;
+pub use secrets::Secrets;
+
+/// How much of a file or of a child's output is read. It is more than a value may hold, since `salt-call`
+/// escapes text to three times its size, and so that a near miss can be reported with its size.
+const MAX_READ: usize = 4 * MAX_VALUE_BYTES;
+
+/// A Salt function and its arguments.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub function: String,
+    #[serde(default)]
+    pub args: Vec<Value>,
+    #[serde(default)]
+    pub kwargs: Map<String, Value>,
+}
+
+impl Call {
+    /// A call with no arguments.
+    pub fn new(function: impl Into<String>) -> Self {
+        Self { function: function.into(), args: Vec::new(), kwargs: Map::new() }
+    }
+
+    /// Whether the result depends on the network interfaces.
+    pub fn reads_network(&self) -> bool {
+        const NAMES: [&str; 14] = [
+            "ip_addrs",
+            "ipaddrs",
+            "ip_addrs6",
+            "ipaddrs6",
+            "interfaces",
+            "interface",
+            "interface_ip",
+            "hw_addr",
+            "hwaddr",
+            "subnets",
+            "subnets6",
+            "in_subnet",
+            "ip_networks",
+            "ip_networks6",
+        ];
+        self.function.strip_prefix("network.").is_some_and(|name| NAMES.contains(&name))
+    }
+
+    /// Whether the result depends on the grains.
+    pub fn reads_grains(&self) -> bool {
+        self.function.starts_with("grains.")
+    }
+}
+
+/// What a call may draw on.
+#[derive(Clone)]
+pub struct Context {
+    /// Already merged and filtered.
+    pub grains: Arc<Map<String, Value>>,
+    pub salt: SaltCall,
+}
+
+/// Makes the call without blocking the runtime. Running out of time, or dropping the future, kills whatever
+/// processes the call started.
+pub async fn run(call: &Call, context: &Context, limit: Duration) -> Result<Value, Error> {
+    let work = async {
+        match native(call, context).await {
+            Err(Error::NeedsSalt(what)) => context.salt.run(call, what).await,
+            outcome => outcome,
+        }
+    };
+    let value = tokio::time::timeout(limit, work).await.map_err(|_| Error::TimedOut(limit))??;
+    match value.to_string().len() {
+        size if size > MAX_VALUE_BYTES => Err(Error::TooLarge(size as u64)),
+        _ => Ok(value),
+    }
+}
+
+async fn native(call: &Call, context: &Context) -> Result<Value, Error> {
+    let collector: fn(&Call) -> Result<Value, Error> = match call.function.as_str() {
+        "test.ping" => return Args::bind(call, &[]).map(|_| true.into()),
+        "grains.get" | "grains.fetch" => return lookup::get(call, &context.grains),
+        "grains.item" => return lookup::item(call, &context.grains),
+        "grains.items" => return lookup::items(call, &context.grains),
+        "cmd.run" => return command::run(call).await,
+        "network.ip_addrs" | "network.ipaddrs" => network::ip_addrs,
+        "network.ip_addrs6" | "network.ipaddrs6" => network::ip_addrs6,
+        "network.interfaces" => network::interfaces,
+        "network.interface_ip" => network::interface_ip,
+        "network.get_hostname" => hostname::get_hostname,
+        "network.get_fqdn" => hostname::get_fqdn,
+        "disk.usage" => disk::usage,
+        "status.loadavg" => status::loadavg,
+        "ssh.host_keys" => ssh::host_keys,
+        "file.read" => file::read,
+        other => return Err(Error::NeedsSalt(other.to_owned())),
+    };
+    let owned = call.clone();
+    blocking::run(call, move || collector(&owned)).await
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,202 @@
+//! What never reaches Consul: grains with secret names, and a host's private SSH keys.
+
+use consul_mine_layout::SECRET_GRAINS;
+use consul_mine_target::Glob;
+use serde_json::{Map, Value};
+
+use super::Call;
+use super::lookup::Options;
+
+/// The names of secret grains.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Secrets {
+    globs: Vec<Glob>,
+}
+
+impl Default for Secrets {
+    fn default() -> Self {
+        Self::new(&SECRET_GRAINS.map(str::to_owned))
+    }
+}
+
+impl Secrets {
+    /// Case does not count.
+    pub fn new(globs: &[String]) -> Self {
+        Self { globs: globs.iter().map(|glob| Glob::new(&glob.to_lowercase())).collect() }
+    }
+
+    /// Removes secrets at any depth, and returns their `a:b` paths.
+    pub fn strip_grains(&self, grains: &mut Map<String, Value>) -> Vec<String> {
+        let mut left_out = Vec::new();
+        self.strip_mapping(grains, "", &mut left_out);
+        left_out.sort();
+        left_out.dedup();
+        left_out
+    }
+
+    /// The part of a call's result that may be published. Screening it again changes nothing.
+    pub fn screen(&self, call: &Call, mut value: Value) -> Value {
+        match (call.function.as_str(), &mut value) {
+            ("grains.item", Value::Object(found)) => {
+                let options = Options::of_item(call);
+                for (key, item) in found {
+                    self.screen_found(&options, &key.as_str().into(), item);
+                }
+            }
+            ("grains.get" | "grains.fetch", found) => {
+                let key = call.args.first().or_else(|| call.kwargs.get("key"));
+                self.screen_found(&Options::of_get(call), key.unwrap_or(&Value::Null), found);
+            }
+            ("grains.get_or_set_hash", found) => {
+                let key = call.args.first().or_else(|| call.kwargs.get("name"));
+                self.screen_found(&Options::of_item(call), key.unwrap_or(&Value::Null), found);
+            }
+            ("ssh.host_keys", Value::Object(keys)) => {
+                keys.retain(|name, key| name.ends_with(".pub") && !holds_private_key(key));
+            }
+            ("ssh.host_keys", other) if holds_private_key(other) => *other = Map::new().into(),
+            (_, other) if call.reads_grains() => self.strip(other, "", &mut Vec::new()),
+            _ => {}
+        }
+        drop_private_keys(&mut value);
+        value
+    }
+
+    /// Screens what a look-up of `key` found.
+    fn screen_found(&self, options: &Options, key: &Value, found: &mut Value) {
+        let path = options.path(key);
+        // `kernelparams:3` reaches a pair without naming it.
+        let by_position = path.last().is_some_and(|step| step.parse::<isize>().is_ok());
+        if path.iter().any(|step| self.is_secret(step)) || (by_position && self.secret_pair(found).is_some())
+        {
+            found.clone_from(&options.default);
+        }
+        self.strip(found, "", &mut Vec::new());
+    }
+
+    fn is_secret(&self, name: &str) -> bool {
+        let name = name.to_lowercase();
+        self.globs.iter().any(|glob| glob.matches(&name))
+    }
+
+    /// The name in a `[name, value]` pair, if it is secret.
+    fn secret_pair<'a>(&self, item: &'a Value) -> Option<&'a str> {
+        match item.as_array()?.as_slice() {
+            [Value::String(name), _] if self.is_secret(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    fn strip_mapping(&self, mapping: &mut Map<String, Value>, above: &str, left_out: &mut Vec<String>) {
+        mapping.retain(|name, value| {
+            let secret = self.is_secret(name);
+            if secret {
+                left_out.push(format!("{above}{name}"));
+            } else {
+                self.strip(value, &format!("{above}{name}:"), left_out);
+            }
+            !secret
+        });
+    }
+
+    fn strip(&self, value: &mut Value, above: &str, left_out: &mut Vec<String>) {
+        match value {
+            Value::Object(mapping) => self.strip_mapping(mapping, above, left_out),
+            Value::Array(items) => items.retain_mut(|item| {
+                // Stripping can turn a longer list into a pair, so pairs are judged after it as well.
+                if self.secret_pair(item).is_none() {
+                    self.strip(item, above, left_out);
+                }
+                self.secret_pair(item).inspect(|name| left_out.push(format!("{above}{name}"))).is_none()
+            }),
+            _ => {}
+        }
+    }
+}
+
+fn holds_private_key(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains("PRIVATE KEY"),
+        Value::Array(items) => items.iter().any(holds_private_key),
+        Value::Object(entries) => entries.values().any(holds_private_key),
+        _ => false,
+    }
+}
+
+fn drop_private_keys(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_private_keys),
+        Value::Object(entries) => entries.retain(|name, item| {
+            let file = name.rsplit('/').next().unwrap_or(name);
+            let private = file.starts_with("ssh_host_") && file.ends_with("_key") && holds_private_key(item);
+            drop_private_keys(item);
+            !private
+        }),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const PRIVATE: &str = "-----BEGIN OPENSSH PRIVATE KEY-----";
+
+    fn screened(call: Value, value: Value) -> Value {
+        let call = serde_json::from_value(call).unwrap();
+        let once = Secrets::default().screen(&call, value);
+        assert_eq!(Secrets::default().screen(&call, once.clone()), once);
+        once
+    }
+
+    #[test]
+    fn secret_names_go_at_any_depth() {
+        let mut grains = json!({
+            "API_Token": 1,
+            "db": {"user": "app", "password": "x"},
+            "users": [{"name": "a", "passwd": "x"}],
+            "kernelparams": [["quiet", null], ["luks.secret", "x"]],
+            "roles": ["secret-store", "web"],
+        });
+        let left_out = Secrets::default().strip_grains(grains.as_object_mut().unwrap());
+        assert_eq!(left_out, ["API_Token", "db:password", "kernelparams:luks.secret", "users:passwd"]);
+        let kept = json!({
+            "db": {"user": "app"},
+            "users": [{"name": "a"}],
+            "kernelparams": [["quiet", null]],
+            "roles": ["secret-store", "web"],
+        });
+        assert_eq!(grains, kept);
+    }
+
+    #[test]
+    fn a_secret_looks_like_a_missing_grain() {
+        let get = |args: Value| json!({"function": "grains.get", "args": args});
+        assert_eq!(screened(get(json!(["db:password"])), json!("x")), "");
+        assert_eq!(screened(get(json!(["secrets|db", 7, "|"])), json!("x")), 7);
+        assert_eq!(screened(get(json!([["db", "password"]])), json!("x")), "");
+        assert_eq!(screened(get(json!(["kernelparams:1"])), json!(["luks.secret", "x"])), "");
+        assert_eq!(screened(get(json!(["db"])), json!({"user": "a", "password": "x"})), json!({"user": "a"}));
+        let fetch = json!({"function": "grains.fetch", "kwargs": {"key": "token", "default": null}});
+        assert_eq!(screened(fetch, json!("x")), Value::Null);
+        let item =
+            screened(json!({"function": "grains.item"}), json!({"db:password": "x", "db": {"token": 1}}));
+        assert_eq!(item, json!({"db:password": "", "db": {}}));
+    }
+
+    #[test]
+    fn only_grains_functions_lose_secret_names() {
+        assert_eq!(screened(json!({"function": "grains.items"}), json!({"token": 1})), json!({}));
+        assert_eq!(screened(json!({"function": "join"}), json!({"token": 1})), json!({"token": 1}));
+    }
+
+    #[test]
+    fn private_host_keys_go() {
+        let keys = json!({"rsa": "anything", "rsa.pub": "ssh-rsa A", "dsa.pub": PRIVATE});
+        assert_eq!(screened(json!({"function": "ssh.host_keys"}), keys), json!({"rsa.pub": "ssh-rsa A"}));
+        let files = json!([{"/etc/ssh/ssh_host_rsa_key": PRIVATE, "ssh_host_dsa_key": "0600"}]);
+        assert_eq!(screened(json!({"function": "files"}), files), json!([{"ssh_host_dsa_key": "0600"}]));
+    }
+}

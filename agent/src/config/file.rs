@@ -1,0 +1,101 @@
+//! `agent.yaml`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use consul_mine_client::Settings;
+use consul_mine_layout::{FunctionName, HostId, Prefix};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::functions::OwnEntry;
+use super::{Error, Pace, load_optional, parse_ttl, present};
+
+const DEFAULT_PATH: &str = "/etc/consul-mine/agent.yaml";
+
+/// Keeps the arithmetic of timers far from overflow.
+const LONGEST_PERIOD: Duration = Duration::from_hours(366 * 24);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AgentFile {
+    pub id: Option<HostId>,
+    pub ttl: Option<Ttl>,
+    pub prefix: Option<Prefix>,
+    pub session_node: Option<String>,
+    /// `Some(None)` is an explicit null: read no Salt files.
+    #[serde(deserialize_with = "present")]
+    pub salt_config_dir: Option<Option<PathBuf>>,
+    pub salt_call: Option<PathBuf>,
+    pub grains: Map<String, Value>,
+    pub grains_file: Option<PathBuf>,
+    #[serde(deserialize_with = "present")]
+    pub mine_functions: Option<BTreeMap<FunctionName, OwnEntry>>,
+    pub interval: Option<Period>,
+    pub timeout: Option<Period>,
+    pub schedule: BTreeMap<FunctionName, PaceSection>,
+    /// Left blank, this keeps the defaults: only `[]` turns the filter off.
+    pub secret_grains: Option<Vec<String>>,
+    pub require_grains: Vec<String>,
+    pub consul: Settings,
+}
+
+impl AgentFile {
+    pub fn load(named: Option<&Path>) -> Result<Self, Error> {
+        let path = named.unwrap_or(Path::new(DEFAULT_PATH));
+        let mut file: Self =
+            if named.is_some() { consul_mine_yaml::load(path)? } else { load_optional(path)? };
+        // A program named without a slash is looked for on PATH.
+        let program = file.salt_call.as_mut().filter(|program| program.components().count() > 1);
+        let salt_dir = file.salt_config_dir.as_mut().and_then(Option::as_mut);
+        for relative in [program, salt_dir, file.grains_file.as_mut()].into_iter().flatten() {
+            *relative = path.with_file_name("").join(&relative);
+        }
+        Ok(file)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PaceSection {
+    pub interval: Option<Period>,
+    pub timeout: Option<Period>,
+}
+
+impl PaceSection {
+    pub fn over(self, base: Pace) -> Pace {
+        Pace {
+            interval: self.interval.map_or(base.interval, |period| period.0),
+            timeout: self.timeout.map_or(base.timeout, |period| period.0),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Ttl(pub Duration);
+
+impl TryFrom<String> for Ttl {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        parse_ttl(&text).map(Self)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "String")]
+pub(super) struct Period(Duration);
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match consul_mine_cli::parse_duration(&text)? {
+            Duration::ZERO => Err("must be more than zero".into()),
+            period if period > LONGEST_PERIOD => Err("must be a year at most".into()),
+            period => Ok(Self(period)),
+        }
+    }
+}

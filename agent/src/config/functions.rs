@@ -1,0 +1,84 @@
+//! An entry of `mine_functions`, in each of Salt's spellings.
+
+use std::collections::BTreeMap;
+
+use consul_mine_layout::FunctionName;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::collect::{Call, truthy};
+
+/// What to publish under a name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub call: Call,
+    /// It has `allow_tgt`, which only a Salt master can enforce.
+    pub restricted: bool,
+}
+
+/// An entry as Salt reads it. Unless it is an alias, its name is the function.
+#[derive(Clone, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct Entry {
+    function: Option<String>,
+    args: Vec<Value>,
+    kwargs: Map<String, Value>,
+    restricted: bool,
+}
+
+impl TryFrom<Value> for Entry {
+    type Error = &'static str;
+
+    fn try_from(entry: Value) -> Result<Self, Self::Error> {
+        let (mut args, mut kwargs) = (Vec::new(), Map::new());
+        match entry {
+            Value::Object(named) => kwargs = named,
+            Value::Array(items) => items.into_iter().for_each(|item| match item {
+                Value::Object(named) => kwargs.extend(named),
+                positional => args.push(positional),
+            }),
+            _ => {}
+        }
+        let function = match kwargs.remove("mine_function").filter(truthy) {
+            None => None,
+            Some(Value::String(function)) => Some(function),
+            Some(_) => return Err("mine_function must be the name of a function"),
+        };
+        kwargs.remove("allow_tgt_type");
+        let restricted = kwargs.remove("allow_tgt").as_ref().is_some_and(truthy);
+        Ok(Self { function, args, kwargs, restricted })
+    }
+}
+
+/// An entry of `agent.yaml`. Salt drops a lone value in silence, so that `network.ip_addrs: eth0` publishes
+/// every address. In our own file that is refused.
+#[derive(Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) struct OwnEntry(Entry);
+
+impl TryFrom<Value> for OwnEntry {
+    type Error = &'static str;
+
+    fn try_from(entry: Value) -> Result<Self, Self::Error> {
+        if (entry.is_string() || entry.is_number()) && truthy(&entry) {
+            return Err("arguments go in a list or a mapping, such as [eth0] or {interface: eth0}");
+        }
+        entry.try_into().map(Self)
+    }
+}
+
+impl From<OwnEntry> for Entry {
+    fn from(own: OwnEntry) -> Self {
+        own.0
+    }
+}
+
+pub(super) fn definitions(
+    entries: BTreeMap<FunctionName, impl Into<Entry>>,
+) -> BTreeMap<FunctionName, Definition> {
+    let define = |(name, Entry { function, args, kwargs, restricted }): (FunctionName, Entry)| {
+        let call = Call { function: function.unwrap_or_else(|| name.to_string()), args, kwargs };
+        (name, Definition { call, restricted })
+    };
+    entries.into_iter().map(|(name, entry)| define((name, entry.into()))).collect()
+}

@@ -2,11 +2,11 @@
 
 import os
 import random
-import signal
 import socket
 import subprocess
 import time
 from pathlib import Path
+from signal import SIGKILL, SIGTERM
 
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
@@ -91,11 +91,11 @@ class Daemon:
     def signal(self, number):
         self.process.send_signal(number)
 
-    def stop(self, number=signal.SIGTERM):
+    def stop(self, number=SIGTERM):
         """Send a signal, and return the exit code."""
         self.signal(number)
         return self.process.wait(timeout=30)
 
     def kill(self):
         if self.running:
-            self.stop(signal.SIGKILL)
+            self.stop(SIGKILL)

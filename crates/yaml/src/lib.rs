@@ -7,6 +7,7 @@ mod de;
 mod emit;
 mod error;
 mod file;
+mod leniency;
 mod mapping;
 mod scalar;
 mod tree;

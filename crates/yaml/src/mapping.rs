@@ -54,6 +54,7 @@ fn merge_sources<'a>(key: &Node, value: &'a Rc<Node>) -> Result<Vec<&'a [Entry]>
 
 fn name(key: &Node) -> Result<String, Error> {
     match &key.kind {
+        _ if key.is_bare("") => Err(Error::at(key.line, "a colon has no key before it")),
         Kind::Scalar { value: Value::String(text), .. } => Ok(text.clone()),
         Kind::Scalar { value, .. } => Ok(value.to_string()),
         _ => Err(Error::at(key.line, "a list or mapping cannot be a key; is this an unrendered template?")),

@@ -9,6 +9,7 @@ use std::rc::Rc;
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Tag};
 use serde_json::Value;
 
+use crate::leniency::{self, OpenEnd};
 use crate::{Error, MAX_DEPTH, MAX_TEXT, MAX_VALUES, file, mapping, scalar};
 
 pub(crate) struct Node {
@@ -88,17 +89,50 @@ pub(crate) fn build(text: &str) -> Result<Option<Rc<Node>>, Error> {
             format!("the control character U+{:04X} is not allowed; is the file UTF-8?", u32::from(c));
         return Err(Error::at(file::last_line(&text.as_bytes()[..at]), cause));
     }
-    let mut builder = Builder::default();
+    let first = match attempt(text)? {
+        Ok(root) => return Ok(root),
+        Err(error) => error,
+    };
+    let (mut text, mut error, mut parsed) = (text.to_owned(), first.clone(), text.len());
+    while let Some(mended) = leniency::reindent(&text, &error).filter(|text| parsed + text.len() <= MAX_TEXT)
+    {
+        (parsed, text) = (parsed + mended.len(), mended);
+        match attempt(&text)? {
+            Ok(root) => return Ok(root),
+            Err(next) => error = next,
+        }
+    }
+    // For a bracket or quote that is never closed, the first error is the nearest to the cause.
+    Err(syntax_error(&first))
+}
+
+/// One pass over the text. The inner error is one of syntax.
+fn attempt(text: &str) -> Result<Result<Option<Rc<Node>>, ScanError>, Error> {
+    let (mut builder, open_end) = (Builder::default(), OpenEnd::of(text));
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| syntax_error(&error))?;
+        let (mut event, span) = match event {
+            Ok(event) => event,
+            Err(error) => return Ok(Err(error)),
+        };
+        if let Event::Scalar(block, ScalarStyle::Literal | ScalarStyle::Folded, ..) = &mut event
+            && let Some(open_end) = &open_end
+        {
+            open_end.trim(block.to_mut(), &span.end);
+        }
         builder.take(event, span.start.line())?;
     }
-    Ok(builder.root)
+    Ok(Ok(builder.root))
 }
 
 fn syntax_error(error: &ScanError) -> Error {
     // The parser reads ahead inside brackets, so it can meet its own, higher, limit before ours.
-    let cause = if error.info().contains("recursion limit") { too_deep() } else { error.info().to_owned() };
+    let cause = match error.info() {
+        info if info.contains("recursion limit") => too_deep(),
+        info if info.starts_with("invalid indentation") => {
+            format!("{info}; is a bracket or quote left open?")
+        }
+        info => info.to_owned(),
+    };
     Error::at(error.marker().line(), cause)
 }
 

@@ -103,6 +103,23 @@ fn what_salt_or_json_cannot_hold_is_refused() {
 }
 
 #[test]
+fn what_fuzzing_against_salts_loader_found() {
+    for (text, expected) in [
+        ("a: |\n  x", json!({"a": "x"})),
+        ("a: >+\n  x\n\n  é", json!({"a": "x\né"})),
+        ("a: |\n  x\n  ", json!({"a": "x\n"})),
+        ("a: |\n  x\nb: x", json!({"a": "x\n", "b": "x"})),
+        ("a: [\nb,\nc\n]\nd: 1\n", json!({"a": ["b", "c"], "d": 1})),
+        ("x:\n  r: [a,\n  b]\n  z: {\n  a: 1\n  }\n", json!({"x": {"r": ["a", "b"], "z": {"a": 1}}})),
+        ("é: \"o\\\"ne\ntwo\"\nb: 'it''s\r\nso'\n", json!({"é": "o\"ne two", "b": "it's so"})),
+    ] {
+        assert_eq!(parse(text), Ok(expected), "{text}");
+    }
+    assert_eq!(refusal("a: 1\n: 2"), "line 2: a colon has no key before it");
+    assert!(refusal("a: [b,\nc: 1\nd: 2\ne: 3\n").starts_with("line 2: "));
+}
+
+#[test]
 fn nesting_is_limited() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
     assert!(parse(&nested(MAX_DEPTH)).is_ok());

@@ -14,9 +14,6 @@ use super::{Error, Pace, load_optional, parse_ttl, present};
 
 const DEFAULT_PATH: &str = "/etc/consul-mine/agent.yaml";
 
-/// Keeps the arithmetic of timers far from overflow.
-const LONGEST_PERIOD: Duration = Duration::from_hours(366 * 24);
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct AgentFile {
@@ -49,7 +46,9 @@ impl AgentFile {
         // A program named without a slash is looked for on PATH.
         let program = file.salt_call.as_mut().filter(|program| program.components().count() > 1);
         let salt_dir = file.salt_config_dir.as_mut().and_then(Option::as_mut);
-        for relative in [program, salt_dir, file.grains_file.as_mut()].into_iter().flatten() {
+        let Settings { token_file, ca_file, client_cert, client_key, .. } = &mut file.consul;
+        let files = [&mut file.grains_file, token_file, ca_file, client_cert, client_key].map(Option::as_mut);
+        for relative in files.into_iter().chain([program, salt_dir]).flatten() {
             *relative = path.with_file_name("").join(&relative);
         }
         Ok(file)
@@ -94,7 +93,6 @@ impl TryFrom<String> for Period {
     fn try_from(text: String) -> Result<Self, String> {
         match consul_mine_cli::parse_duration(&text)? {
             Duration::ZERO => Err("must be more than zero".into()),
-            period if period > LONGEST_PERIOD => Err("must be a year at most".into()),
             period => Ok(Self(period)),
         }
     }

@@ -103,7 +103,7 @@ pub(crate) fn build(text: &str) -> Result<Option<Rc<Node>>, Error> {
         }
     }
     // For a bracket or quote that is never closed, the first error is the nearest to the cause.
-    Err(syntax_error(&first))
+    Err(syntax_error(&first, &text))
 }
 
 /// One pass over the text. The inner error is one of syntax.
@@ -124,7 +124,12 @@ fn attempt(text: &str) -> Result<Result<Option<Rc<Node>>, ScanError>, Error> {
     Ok(Ok(builder.root))
 }
 
-fn syntax_error(error: &ScanError) -> Error {
+fn syntax_error(error: &ScanError, text: &str) -> Error {
+    // Text pasted from a web page looks right, and the parser stumbles a line later at most.
+    let mut nearby = text.lines().zip(1..).skip(error.marker().line().saturating_sub(2)).take(2);
+    if let Some((_, line)) = nearby.find(|(line, _)| line.contains(":\u{a0}")) {
+        return Error::at(line, "a no-break space (U+00A0) follows the colon; type a plain space");
+    }
     // The parser reads ahead inside brackets, so it can meet its own, higher, limit before ours.
     let cause = match error.info() {
         info if info.contains("recursion limit") => too_deep(),

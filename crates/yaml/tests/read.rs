@@ -96,6 +96,7 @@ fn what_salt_or_json_cannot_hold_is_refused() {
         ("a: {{ x }}", "template"),
         ("a: 1\n---\nb: 2", "line 2: a second document"),
         ("a: &a [*a]", "alias"),
+        ("a:\u{a0}1\nb:\u{a0}2\nc: 3", "line 2: a no-break space"),
         ("a: 1\n\0b: 2", "line 2: the control character U+0000"),
     ] {
         assert!(refusal(text).contains(cause), "{text}: {}", refusal(text));

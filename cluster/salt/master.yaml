@@ -1,0 +1,12 @@
+# Only the containers of this cluster can reach the master.
+auto_accept: true
+enable_fqdns_grains: false
+file_roots:
+  base: [/opt/states]
+worker_pools:
+  default:
+    worker_count: 3
+    commands: ["*"]
+
+consul_mine:
+  mode: consul

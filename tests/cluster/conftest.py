@@ -1,0 +1,53 @@
+import pytest
+
+from cluster.compose import Cluster
+from cluster.images import build_cluster_image
+from cluster.reader import Reader
+
+
+@pytest.fixture(scope="module")
+def running_cluster():
+    """One cluster for each file, so that the files can wait side by side."""
+    build_cluster_image()
+    cluster = Cluster()
+    try:
+        cluster.up()
+        cluster.wait_for_minions()
+        yield cluster
+    finally:
+        print(cluster.compose("logs", "--no-color", "--timestamps", "--tail", "60"))
+        cluster.down()
+
+
+@pytest.fixture
+def cluster(running_cluster):
+    running_cluster.wait_until_well()
+    return running_cluster
+
+
+@pytest.fixture
+def reader(cluster, tmp_path):
+    """Reads every host's addresses on the master, for as long as the test runs."""
+    with Reader(cluster["master"], tmp_path, "get", "-C", "G@role:web or db*", "network.ip_addrs") as started:
+        yield started
+
+
+@pytest.fixture
+def everyone(cluster):
+    """The reader's answer while all is well."""
+    return {host: [cluster.address(host)] for host in ("db1", "web1", "web2")}
+
+
+@pytest.fixture
+def measured(record_property):
+    """Notes how long an effect lasted, for the table at the end of the run."""
+    return lambda what, seconds: record_property("measured", f"{seconds:6.1f} s  {what}")
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    lines = [value for report in reports for name, value in report.user_properties if name == "measured"]
+    if lines:
+        terminalreporter.section("how long each effect lasted, with a TTL of 10 s")
+        for line in lines:
+            terminalreporter.line(line)

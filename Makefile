@@ -56,3 +56,6 @@ $(TOOLS)/salt%/.installed:
 
 clean:
 	rm -rf target dist $(TOOLS)
+
+include cluster/cluster.mk
+include packaging/packaging.mk

@@ -1,0 +1,50 @@
+# The usual settings of consul-mine-agent. All are optional, and an unknown key is an error.
+# A line that starts with "#" and no space shows a setting.
+#
+# After an edit, `consul-mine-agent check` prints what would be published,
+# and `systemctl reload consul-mine-agent` applies it.
+
+# The host's name in the mine. Default: the Salt minion's id, or else the host name.
+#id: web1
+
+# A host that dies is gone from every answer within twice this time. From 10s to 24h.
+#ttl: 15s
+
+# The root of all keys in Consul. Readers must use the same.
+#prefix: mine
+
+# Where a Salt minion's id, grains and mine_functions are read from. null reads none.
+#salt_config_dir: /etc/salt
+
+# Grains to publish and to be targeted by, written as in a minion's config.
+#grains:
+#  role: web
+
+# Publish nothing until these grains are set.
+#require_grains: [role]
+
+# Grains that are never published. Every reader of the mine can see all the others.
+#secret_grains: ["*password*", "*passwd*", "*secret*", "*token*"]
+
+# What to publish, written as in a minion's config.
+# Default: the minion's mine_functions, or else test.ping and network.ip_addrs.
+#mine_functions:
+#  network.ip_addrs: []
+#  kernel_release:
+#    - mine_function: cmd.run
+#    - uname -r
+
+# How often each function runs and how long it may take, and the exceptions.
+#interval: 60s
+#timeout: 30s
+#schedule:
+#  kernel_release: {interval: 1h, timeout: 5s}
+
+# How to reach Consul. Default: plain HTTP on 127.0.0.1:8500, with no token.
+# CONSUL_HTTP_ADDR and Consul's other variables, set in /etc/consul-mine/agent.env, win over these.
+#consul:
+#  address: https://127.0.0.1:8501
+#  token_file: /etc/consul-mine/token
+#  ca_file: /etc/consul.d/ca.pem
+#  client_cert: /etc/consul.d/client.pem
+#  client_key: /etc/consul.d/client-key.pem

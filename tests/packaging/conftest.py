@@ -1,0 +1,19 @@
+import pytest
+
+from harness import BIN, ROOT, run
+
+
+@pytest.fixture(scope="session")
+def package(tmp_path_factory):
+    """package("deb" or "rpm", revision) builds one as `make` does, and gives its path."""
+    built = {}
+
+    def build(kind, revision=1):
+        if (kind, revision) not in built:
+            folder = tmp_path_factory.mktemp(kind)
+            done = run(ROOT / "packaging" / kind / "build", BIN, folder, revision)
+            assert done.returncode == 0, done.stdout + done.stderr
+            (built[kind, revision],) = folder.iterdir()
+        return built[kind, revision]
+
+    return build

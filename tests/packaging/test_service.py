@@ -1,0 +1,187 @@
+"""The packages and the unit under real systemd. The tests follow one host's life, in order."""
+
+import contextlib
+import json
+
+import pytest
+
+from cluster.docker import docker
+from cluster.reader import Reader
+from cluster.systemd_host import UNIT, SystemdHost
+from harness import wait_for
+
+CONFIG = "/etc/consul-mine/agent.yaml"
+AGENT = {"id": "box", "grains": {"role": "web"}, "mine_functions": {"test.ping": []}}
+
+
+@pytest.fixture(scope="module")
+def host():
+    with SystemdHost() as booted:
+        booted.write("/etc/salt/minion", "enable_fqdns_grains: false\nfile_roots: {base: [/opt/states]}\n")
+        booted.start_consul()
+        yield booted
+
+
+def apply_formula(host, deb, sls="consul_mine", **agent):
+    """Returns the ids of the states that changed something."""
+    pillar = {"consul_mine": {"package": {"source": host.put(deb)}, "agent": AGENT | agent}}
+    states = host.salt("state.apply", sls, f"pillar={json.dumps(pillar)}")
+    return {state["__id__"] for state in states.values() if state["changes"]}
+
+
+@contextlib.contextmanager
+def replaced_with_no_gap(host, folder):
+    """The block must put a new process in the agent's place, and no reader may notice."""
+    host.wait_until_published()
+    pid, tenure = host.show("MainPID"), host.tenure()
+    with Reader(host, folder, "get", "*", "test.ping", pause=0.02) as reader:
+        yield
+        wait_for(lambda: host.show("MainPID") not in (pid, "0"), 60, "a new process", every=0.25)
+        host.wait_until_published()
+        reader.wait(lambda read: True, "a last read")
+    assert [read for read in reader.reads() if read.answer != {"box": True}] == []
+    assert host.tenure() == tenure
+
+
+def test_the_formula_installs_and_starts_the_agent(host, package):
+    assert {"consul-mine-package", "consul-mine-config"} <= apply_formula(host, package("deb"))
+
+    host.wait_until_published()
+    assert json.loads(host.out("consul-mine", "get", "-G", "role:web", "test.ping")) == {"box": True}
+    assert host.show("UnitFileState") == "enabled"
+    assert host.out("stat", "--format=%a", "/var/lib/consul-mine") == "700"
+    assert apply_formula(host, package("deb")) == set()
+
+
+def test_systemd_finds_no_fault_in_the_unit(host):
+    done = host.run("systemd-analyze", "verify", "--man=no", UNIT)
+    assert done.stdout + done.stderr == ""
+
+
+def test_the_status_and_the_journal_say_what_is_published(host):
+    wait_for(lambda: "box" in host.show("StatusText"), what="the status text", every=0.25)
+    assert host.show("StatusText") in host.out("systemctl", "status", UNIT)
+
+    lines = host.out("journalctl", "--identifier=consul-mine-agent", "--output=cat").splitlines()
+    assert lines
+    assert not [line for line in lines if line.startswith("<") or "\x1b" in line]
+
+
+def test_the_sandbox_runs_commands_and_salt_and_shows_the_real_host(host, package):
+    commands = {"mounts": "cat /proc/self/mountinfo", "user": "su -s /bin/sh -c whoami nobody"}
+    functions = {name: [{"mine_function": "cmd.run"}, command] for name, command in commands.items()}
+    functions |= {"test.ping": [], "disk.usage": [], "test.version": []}
+    pid, tenure = host.show("MainPID"), host.tenure()
+
+    apply_formula(host, package("deb"), mine_functions=functions, timeout="2m")
+
+    published = wait_for(lambda: host.get("test.version"), 120, "salt-call's answer", every=0.5)
+    assert published == {"box": host.salt("test.version")}
+    for name, command in commands.items():
+        assert host.get(name) == {"box": host.out("sh", "-c", command)}
+    outside = json.loads(host.out("consul-mine-agent", "check"))
+    assert host.get("disk.usage")["box"].keys() == outside["mine"]["disk.usage"].keys()
+    assert json.loads(host.out("consul-mine", "grains", "box"))["box"] == outside["grains"]
+    assert "Seccomp:\t2" in host.out("cat", f"/proc/{pid}/status")
+    assert (host.show("MainPID"), host.tenure()) == (pid, tenure)
+
+
+def test_a_reload_follows_the_config_and_outlives_a_broken_one(host):
+    pid = host.show("MainPID")
+
+    host.write(CONFIG, "no_such_key: 1\n")
+    host.systemctl("reload")
+    wait_for(lambda: "no_such_key" in host.show("StatusText"), what="the cause in the status", every=0.25)
+    assert host.get("test.ping") == {"box": True}
+
+    host.write(CONFIG, json.dumps(AGENT))
+    host.systemctl("reload")
+    wait_for(lambda: host.get("mounts") == {}, what="the dropped function to go", every=0.25)
+    assert host.show("MainPID") == pid
+
+
+def test_a_restart_leaves_no_gap(host, tmp_path):
+    with replaced_with_no_gap(host, tmp_path):
+        host.systemctl("restart")
+
+
+def test_a_crash_leaves_no_gap(host, tmp_path):
+    with replaced_with_no_gap(host, tmp_path):
+        host.run("kill", "-KILL", host.show("MainPID"))
+
+
+def test_the_watchdog_replaces_a_hung_agent_with_no_gap(host, tmp_path):
+    with replaced_with_no_gap(host, tmp_path):
+        host.run("kill", "-STOP", host.show("MainPID"))
+    assert host.out("journalctl", "--unit", UNIT, "--output=cat").count("Watchdog timeout") == 1
+
+
+def test_an_upgrade_leaves_no_gap_and_keeps_the_config(host, package, tmp_path):
+    config, deb = host.out("cat", CONFIG), host.put(package("deb", 2))
+
+    with replaced_with_no_gap(host, tmp_path):
+        host.run("dpkg", "--install", deb)
+
+    assert host.out("dpkg-query", "--show", "consul-mine").endswith("-2")
+    assert host.out("readlink", f"/proc/{host.show('MainPID')}/exe") == "/usr/bin/consul-mine-agent"
+    assert host.out("cat", CONFIG) == config
+
+
+def test_a_stop_withdraws_at_once_and_an_upgrade_respects_it(host, package):
+    host.systemctl("stop")
+    assert host.hosts() == []
+    assert host.show("Result") == "success"
+
+    host.run("dpkg", "--install", host.put(package("deb", 3)))
+    assert host.show("ActiveState") == "inactive"
+
+
+def test_boot_does_not_wait_for_consul(host):
+    host.write("/etc/consul-mine/agent.env", "CONSUL_MINE_PREFIX=from-the-environment\n")
+    docker("restart", "--time=60", host.name)
+    host.wait_for_boot()
+
+    assert host.show("ActiveState") == "active"
+    wait_for(lambda: "127.0.0.1:8500" in host.show("StatusText"), what="the cause in the status", every=0.25)
+
+    host.start_consul()
+    host.wait_until_published()
+    assert json.loads(host.out("consul-mine", "hosts", "--prefix=from-the-environment")) == ["box"]
+    host.run("rm", "/etc/consul-mine/agent.env")
+    host.systemctl("restart")
+    host.wait_until_published()
+
+
+def test_removal_withdraws_and_a_new_install_starts_again(host, package):
+    assert host.hosts() == ["box"]
+
+    host.run("dpkg", "--remove", "consul-mine")
+    assert host.hosts() == []
+    assert host.out("find", "/etc/systemd", "-name", UNIT) == ""
+    assert host.succeeds("test", "-e", CONFIG)
+
+    host.run("dpkg", "--install", host.put(package("deb", 3)))
+    host.wait_until_published()
+    assert host.show("UnitFileState") == "enabled"
+
+    host.run("dpkg", "--purge", "consul-mine")
+    assert host.hosts() == []
+    assert host.out("find", "/etc", "/usr", "/var/lib", "-name", "*consul-mine*") == ""
+
+
+def test_the_rpm_installs_upgrades_and_goes(host, package, tmp_path):
+    # Debian's rpm knows of no installed package, so it cannot check dependencies.
+    rpm = ["rpm", "--nodeps"]
+    host.run(*rpm, "--install", host.put(package("rpm")))
+    host.wait_until_published()
+    assert host.hosts() == ["box"]
+    assert host.show("UnitFileState") == "enabled"
+
+    host.write(CONFIG, json.dumps(AGENT))
+    with replaced_with_no_gap(host, tmp_path):
+        host.run(*rpm, "--upgrade", host.put(package("rpm", 2)))
+    assert json.loads(host.out("cat", CONFIG)) == AGENT
+
+    host.run(*rpm, "--erase", "consul-mine")
+    assert host.hosts() == []
+    assert host.out("find", "/etc/systemd", "/usr/lib/systemd", "-name", UNIT) == ""

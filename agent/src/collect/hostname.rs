@@ -17,7 +17,7 @@ pub(super) fn get_fqdn(call: &Call) -> Result<Value, Error> {
 }
 
 /// The name that the kernel has.
-pub(super) fn short() -> String {
+pub(crate) fn short() -> String {
     sysinfo::System::host_name().unwrap_or_else(|_| "localhost".into())
 }
 

@@ -1,5 +1,34 @@
 //! Publish a host's grains and mine data to Consul, for as long as it lives.
+//!
+//! `config`, `collect` and `state` feed `host`, which decides what to publish. `publish` keeps Consul equal
+//! to that. `daemon` is the loop between them, and `control` its socket.
 
+mod args;
+mod check;
 pub mod collect;
 pub mod config;
+mod control;
+mod daemon;
+mod gather;
+mod host;
+mod logging;
+mod policy;
 pub mod publish;
+mod state;
+
+pub use args::Args;
+use consul_mine_cli::Failure;
+
+/// Runs `work` on this thread. A collector that is stuck in the kernel does not hold up the return.
+fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::usage)?;
+    let outcome = runtime.block_on(work);
+    runtime.shutdown_background();
+    outcome
+}
+
+/// For the commands that have no log.
+fn warn(message: String) {
+    consul_mine_cli::note(format_args!("consul-mine-agent: warning: {message}"));
+}

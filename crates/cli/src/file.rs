@@ -5,6 +5,9 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
+/// What the name of a file starts with while it is being written.
+pub const UNFINISHED: &str = ".consul-mine-new-";
+
 /// Keeps the mode and owner of a file that exists, and follows a link to it. A new file gets `new_mode`,
 /// less the umask.
 pub fn replace_file(path: &Path, content: &[u8], new_mode: u32) -> io::Result<()> {
@@ -15,7 +18,10 @@ pub fn replace_file(path: &Path, content: &[u8], new_mode: u32) -> io::Result<()
     }
     let folder = path.parent().unwrap_or(&path);
     let mode = old.as_ref().map_or(new_mode, |_| 0o600);
-    let mut new = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+    let mut new = tempfile::Builder::new()
+        .prefix(UNFINISHED)
+        .permissions(Permissions::from_mode(mode))
+        .tempfile_in(folder)?;
     new.write_all(content)?;
     if let Some(old) = old {
         // Only root may give a file away. Anyone else keeps the group where they can.

@@ -9,5 +9,5 @@ mod text;
 pub use connection::ConnectionFlags;
 pub use duration::{format_duration, format_time, parse_duration, unix_time};
 pub use failure::{Exit, Failure};
-pub use file::replace_file;
+pub use file::{UNFINISHED, replace_file};
 pub use text::{json_line, json_pretty, note, print, printable};

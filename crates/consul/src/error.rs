@@ -50,6 +50,11 @@ impl OpError {
 }
 
 impl Error {
+    /// Whether a write that failed like this may have been applied, or may still be.
+    pub fn leaves_doubt(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Unavailable { .. } | Self::NotConsul { .. })
+    }
+
     /// Whether a write failed because its session is gone.
     pub fn is_session_gone(&self) -> bool {
         match self {

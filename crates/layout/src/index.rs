@@ -106,9 +106,8 @@ impl<'a> Search<'a> {
         Some(Self { marker: marker(grain), lookups })
     }
 
-    /// The starts of all keys that bear on the term, for the hosts whose ids start with `id_start`.
-    pub fn key_starts(&self, id_start: &str) -> Vec<String> {
-        let id = escape_start(id_start);
+    /// The starts of all keys that bear on the term, for the hosts whose escaped ids start with `id`.
+    pub fn key_starts(&self, id: &str) -> Vec<String> {
         let facts = self.lookups.iter().map(|(path, pattern)| {
             if pattern.is_literal() {
                 format!("{path}/{}/{id}", escape(pattern.prefix()))
@@ -117,6 +116,11 @@ impl<'a> Search<'a> {
             }
         });
         facts.chain([format!("{}/{id}", self.marker)]).collect()
+    }
+
+    /// The folders of those keys, without their values.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.lookups.iter().map(|(path, _)| path.as_str()).chain(self.marker.split('/').next())
     }
 
     /// Weighs the keys of one [`Column::Index`].

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT, FunctionName};
+use crate::{Column, FORMAT, FunctionName};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HostRecord {
@@ -39,6 +39,13 @@ impl HostRecord {
             )),
             _ => serde_json::from_slice(bytes).map_err(|error| format!("it is corrupt: {error}")),
         }
+    }
+
+    /// Whether the host has a value for a function, rather than only a failure.
+    pub fn publishes(&self, name: &FunctionName) -> bool {
+        [Column::Data(name.clone()), Column::Restricted(name.clone())]
+            .iter()
+            .any(|column| self.keys.contains(&column.to_string()))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -156,6 +156,11 @@ fn readings(text: &str, delimiter: char) -> impl Iterator<Item = (&str, &str)> {
     text.rmatch_indices(delimiter).map(|(at, cut)| (&text[..at], &text[at + cut.len()..]))
 }
 
+/// The value at a path such as `cloud:zone`, as Salt's `grains.get` finds it.
+pub fn grain_at<'g>(grains: &'g Grains, path: &str) -> Option<&'g Value> {
+    walk(grains, path, ':')
+}
+
 /// Follows a path. In a list, a number is a position, and a word is a key of the first mapping that has it.
 fn walk<'g>(tree: &'g Grains, path: &str, delimiter: char) -> Option<&'g Value> {
     let mut steps = path.split(delimiter);

@@ -17,7 +17,7 @@ mod term;
 
 pub use error::{Error, Runaway};
 pub use glob::Glob;
-pub use grain::{GrainTest, Lookup};
+pub use grain::{GrainTest, Lookup, grain_at};
 pub use nodegroup::Nodegroups;
 pub use pattern::Pattern;
 pub use python::text as python_text;

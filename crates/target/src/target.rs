@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use crate::{Error, Grains, Nodegroups, Runaway, Term, Test, compound, nodegroup};
+use crate::{Error, Grains, IdTest, Nodegroups, Runaway, Term, Test, compound, nodegroup};
 
 /// Salt's `tgt_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,6 +70,12 @@ impl Target {
                 Ok(Self { expr: Expr::Term(0), terms: vec![term] })
             }
         }
+    }
+
+    /// The target that matches this id alone, whatever characters it has.
+    pub fn only(id: &str) -> Self {
+        let test = Test::Id(IdTest { ids: [id.to_owned()].into(), patterns: Vec::new() });
+        Self { expr: Expr::Term(0), terms: vec![Term { text: id.to_owned(), test }] }
     }
 
     pub fn expr(&self) -> &Expr {

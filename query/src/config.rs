@@ -1,0 +1,50 @@
+//! `query.yaml`.
+
+use std::path::Path;
+
+use consul_mine_cli::Failure;
+use consul_mine_client::Settings;
+use consul_mine_layout::{Prefix, SECRET_GRAINS};
+use consul_mine_target::{Glob, Nodegroups};
+use serde::Deserialize;
+
+const DEFAULT_FILE: &str = "/etc/consul-mine/query.yaml";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub prefix: Option<Prefix>,
+    pub consul: Settings,
+    pub nodegroups: Nodegroups,
+    secret_grains: Option<Vec<String>>,
+}
+
+/// A Salt master's config, of which one key matters here.
+#[derive(Deserialize)]
+struct NodegroupsFile {
+    nodegroups: Nodegroups,
+}
+
+pub fn load(file: Option<&Path>, nodegroups_file: Option<&Path>) -> Result<Config, Failure> {
+    let mut config = match consul_mine_yaml::load(file.unwrap_or(Path::new(DEFAULT_FILE))) {
+        Err(error) if file.is_none() && error.is_not_found() => Config::default(),
+        other => other.map_err(Failure::usage)?,
+    };
+    if let Some(file) = nodegroups_file {
+        config
+            .nodegroups
+            .extend(consul_mine_yaml::load::<NodegroupsFile>(file).map_err(Failure::usage)?.nodegroups);
+    }
+    Ok(config)
+}
+
+impl Config {
+    /// Whether agents keep a grain of this name out of Consul.
+    pub fn is_secret(&self, name: &str) -> bool {
+        let matches = |glob: &str| Glob::new(&glob.to_lowercase()).matches(&name.to_lowercase());
+        match &self.secret_grains {
+            Some(globs) => globs.iter().any(|glob| matches(glob)),
+            None => SECRET_GRAINS.into_iter().any(matches),
+        }
+    }
+}

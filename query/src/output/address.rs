@@ -1,0 +1,40 @@
+//! Where another tool is to reach a host.
+//!
+//! Ansible runs templates in an inventory's text, and reads ranges and ports in its host names. So nothing
+//! that a host published goes to such a tool unless it is a plain name or an IP address.
+
+use std::net::IpAddr;
+
+use consul_mine_layout::HostId;
+
+use super::Form;
+use super::text::members;
+use crate::read::Host;
+
+/// The function's value, or its first member. With no function, the id.
+pub fn address(id: &HostId, host: &Host) -> Option<String> {
+    let text = match host.value(0) {
+        Some(value) => members(&value.parse()).first()?.as_str()?.to_owned(),
+        None => id.to_string(),
+    };
+    (is_plain_name(&text) || text.parse::<IpAddr>().is_ok()).then_some(text)
+}
+
+/// Why a host cannot go into this form.
+pub fn unusable(id: &HostId, host: &Host, form: Form) -> Option<&'static str> {
+    if form == Form::Ansible && !is_plain_name(id.as_str()) {
+        return Some("Ansible would not read its id as a plain name");
+    }
+    address(id, host).is_none().then_some("it has no IP address or host name to be reached at")
+}
+
+fn is_plain_name(text: &str) -> bool {
+    text.starts_with(char::is_alphanumeric)
+        && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '-' | '_'))
+}
+
+/// A name that is valid for an Ansible group and a Prometheus label.
+pub fn identifier(text: &str) -> String {
+    let name: String = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("grain_{name}") }
+}

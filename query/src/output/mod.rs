@@ -1,0 +1,78 @@
+//! The forms of an answer. In each, another host's text stays text. No I/O.
+
+mod address;
+mod ansible;
+mod prometheus;
+mod report;
+mod text;
+
+pub use address::unusable;
+use consul_mine_cli::{Failure, json_line, json_pretty};
+use serde::Serialize;
+pub use text::{cell, table};
+
+use crate::answer::Answer;
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Form {
+    Json,
+    Yaml,
+    /// Columns, for people
+    Table,
+    /// One value or list member a line, with no ids
+    Lines,
+    /// An inventory file
+    Ansible,
+    /// A file_sd list
+    Prometheus,
+    /// JSON with the restricted hosts and the warnings too, for programs
+    Report,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Style {
+    pub form: Form,
+    pub port: u16,
+    /// JSON on one line, as `watch` prints it.
+    pub one_line: bool,
+}
+
+impl Form {
+    pub fn is_for_other_tools(self) -> bool {
+        matches!(self, Self::Ansible | Self::Prometheus)
+    }
+}
+
+pub fn render(answer: &Answer, style: Style) -> String {
+    match style.form {
+        Form::Json => json(answer, style),
+        Form::Yaml => yaml(answer),
+        Form::Table => text::answer_table(answer),
+        Form::Lines => text::lines(answer),
+        Form::Ansible => json(&ansible::inventory(answer), style),
+        Form::Prometheus => json(&prometheus::targets(answer, style.port), style),
+        Form::Report => json(&report::Report::new(answer), style),
+    }
+}
+
+/// For the commands whose result is not an [`Answer`].
+pub fn render_other(
+    form: Form,
+    data: &impl Serialize,
+    table: impl FnOnce() -> String,
+) -> Result<String, Failure> {
+    match form {
+        Form::Json => Ok(json_pretty(data)),
+        Form::Yaml => Ok(yaml(data)),
+        Form::Table => Ok(table()),
+        _ => Err(Failure::usage("this command prints json, yaml or table")),
+    }
+}
+
+fn json(data: &impl Serialize, style: Style) -> String {
+    if style.one_line { json_line(data) } else { json_pretty(data) }
+}
+
+fn yaml(data: &impl Serialize) -> String {
+    consul_mine_yaml::to_string(&serde_json::to_value(data).expect("what we print has only text keys"))
+}

@@ -1,0 +1,206 @@
+//! Answers a target from Consul.
+//!
+//! Hosts come, go and change while a query runs. So a host's verdict and its values are taken from one
+//! snapshot, or from two that are shown to agree: the same session, and no write since the first.
+
+mod found;
+mod grains;
+mod plan;
+mod rows;
+mod scope;
+mod source;
+mod span;
+
+use std::collections::{HashMap, HashSet};
+
+use consul_mine_client::{Error, Read};
+use consul_mine_layout::{Column, FunctionName, Prefix};
+use consul_mine_target::{Runaway, Target};
+pub use found::{Found, Host, Json};
+use futures_util::future::{try_join, try_join_all};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use plan::{Plan, Strategy};
+use rows::{Row, Rows};
+use scope::Scope;
+use source::Source;
+use span::{Span, cover};
+
+/// A transaction has to hold a value and a marker for each, and the grains.
+pub const MAX_FUNCTIONS: usize = 30;
+const PARALLEL_READS: usize = 4;
+
+/// What to bring back of each host that matches.
+#[derive(Debug, Default)]
+pub struct Want {
+    /// If there are any, a host with none of them is not found.
+    pub functions: Vec<FunctionName>,
+    pub grains: KeepGrains,
+    pub records: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub enum KeepGrains {
+    #[default]
+    None,
+    Paths(Vec<String>),
+    All,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Consul(#[from] Error),
+    #[error(transparent)]
+    Runaway(#[from] Runaway),
+}
+
+pub async fn read(
+    source: &impl Source,
+    prefix: &Prefix,
+    target: &Target,
+    want: &Want,
+) -> Result<Found, ReadError> {
+    let plan = Plan::new(prefix, target, want);
+    let mut reader = Reader { source, plan: &plan, found: Found::default() };
+    reader.found.folders = plan.value_folders();
+    match plan.strategy() {
+        Strategy::ById => reader.by_id().await?,
+        Strategy::ByIndex { reads, unseen } => reader.by_index(&reads, &unseen).await?,
+        Strategy::ByGrains => reader.by_grains().await?,
+    }
+    reader.found.warnings.sort();
+    reader.found.warnings.dedup();
+    Ok(reader.found)
+}
+
+struct Reader<'a, S> {
+    source: &'a S,
+    plan: &'a Plan<'a>,
+    found: Found,
+}
+
+impl<S: Source> Reader<'_, S> {
+    async fn by_id(&mut self) -> Result<(), ReadError> {
+        let spans = self.plan.scope.spans();
+        let (rows, _) = try_join(self.rows(&spans, None, false), self.probe(&self.found.folders)).await?;
+        for (id, row) in rows {
+            if self.plan.admits(&id)? {
+                self.found.add(&id, row, self.plan);
+            }
+        }
+        Ok(())
+    }
+
+    async fn by_index(&mut self, reads: &[Read], unseen: &Scope) -> Result<(), ReadError> {
+        let mut folders = &self.found.folders | &self.plan.index_folders();
+        self.found.folders.clone_from(&folders);
+        let before = self.probe(folders.pop_first().as_slice()).await?;
+        let (rows, _) = try_join(self.snapshot(reads, None), self.probe(&folders)).await?;
+        // The snapshot reflects at least this much.
+        let snapshot_index = rows.values().map(|row| row.changed_at).fold(before, u64::max);
+
+        let (mut sessions, mut in_doubt) = (HashMap::new(), Vec::new());
+        for (id, row) in rows {
+            match self.plan.verdict(&id, |search| row.index(search))? {
+                Some(false) => {}
+                Some(true) if self.plan.want.grains != KeepGrains::None => in_doubt.push(id),
+                Some(true) if unseen.contains(&id) => self.found.add(&id, row, self.plan),
+                Some(true) => _ = sessions.insert(id, row.session),
+                None => in_doubt.push(id),
+            }
+        }
+        for (id, row) in self.rows_of(sessions.keys(), false).await? {
+            if sessions.get(&id) == Some(&row.session) && row.changed_at <= snapshot_index {
+                self.found.add(&id, row, self.plan);
+            } else {
+                in_doubt.push(id);
+            }
+        }
+        if !in_doubt.is_empty() {
+            let folder = self.plan.prefix.folder(&Column::Grains);
+            let (rows, _) = try_join(self.rows_of(in_doubt.iter(), true), self.probe([&folder])).await?;
+            self.found.folders.insert(folder);
+            self.add_judged(rows);
+        }
+        Ok(())
+    }
+
+    async fn by_grains(&mut self) -> Result<(), ReadError> {
+        let folder = self.plan.prefix.folder(&Column::Grains);
+        self.found.folders.insert(folder.clone());
+        let rows = async {
+            let Scope { ids, starts } = &self.plan.scope;
+            if starts.is_empty() {
+                return self.rows_of(ids.iter(), true).await;
+            }
+            // The listing only plans the reads: it shows no sessions, and is a moment old.
+            let keys = self.source.keys(&(folder.clone() + self.plan.scope.common_start())).await?;
+            let mut ids = Vec::new();
+            for id in keys.iter().filter_map(|key| key.strip_prefix(&folder)) {
+                if self.plan.admits(id)? {
+                    ids.push(id);
+                }
+            }
+            self.rows_of(ids.into_iter(), true).await
+        };
+        let (rows, _) = try_join(rows, self.probe(&self.found.folders)).await?;
+        self.add_judged(rows);
+        Ok(())
+    }
+
+    /// A host whose grains are missing is coming or going. It matches nothing, not even `not`.
+    fn add_judged(&mut self, rows: Vec<(String, Row)>) {
+        for (id, row) in rows.into_iter().filter(|(_, row)| row.judgement.is_some()) {
+            self.found.add(&id, row, self.plan);
+        }
+    }
+
+    async fn rows_of<'i, T: AsRef<str> + ?Sized + 'i>(
+        &self,
+        ids: impl Iterator<Item = &'i T>,
+        with_grains: bool,
+    ) -> Result<Vec<(String, Row)>, ReadError> {
+        let mut ids: Vec<_> = ids.map(AsRef::as_ref).collect();
+        ids.sort_unstable();
+        self.rows(&cover(&ids), Some(&ids.iter().copied().collect()), with_grains).await
+    }
+
+    async fn rows(
+        &self,
+        spans: &[Span],
+        wanted: Option<&HashSet<&str>>,
+        with_grains: bool,
+    ) -> Result<Vec<(String, Row)>, ReadError> {
+        let batches = self.plan.batches(spans, with_grains);
+        let snapshots = stream::iter(&batches).map(|batch| async move {
+            let rows = self.snapshot(&batch.reads, wanted).await?;
+            // The read of the markers may have strayed into other batches.
+            Ok(rows
+                .into_iter()
+                .filter(|(id, row)| {
+                    row.restricted.is_empty() || batch.spans.iter().any(|span| span.takes_in(id))
+                })
+                .collect::<Vec<_>>())
+        });
+        snapshots.buffer_unordered(PARALLEL_READS).try_concat().await
+    }
+
+    async fn snapshot(
+        &self,
+        reads: &[Read],
+        wanted: Option<&HashSet<&str>>,
+    ) -> Result<HashMap<String, Row>, ReadError> {
+        let mut rows = Rows::new(self.plan, wanted);
+        self.source.snapshot(reads, |entry| rows.add(&entry)).await?;
+        Ok(rows.finish()?)
+    }
+
+    /// A folder that the token may not read looks empty, so each one is asked about.
+    async fn probe<'f>(&self, folders: impl IntoIterator<Item = &'f String>) -> Result<u64, ReadError> {
+        let indexes = try_join_all(folders.into_iter().map(|folder| self.source.probe(folder))).await?;
+        Ok(indexes.into_iter().max().unwrap_or(0))
+    }
+}
+
+#[cfg(test)]
+mod tests;

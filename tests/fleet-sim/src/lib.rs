@@ -1,1 +1,0 @@
-//! Publishes a file of hosts through the agent's own publisher.

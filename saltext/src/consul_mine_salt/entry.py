@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import salt.utils.args
-import salt.utils.functools
 import salt.utils.mine
 
 from consul_mine_salt.node import Node
@@ -44,19 +43,21 @@ class Entry:
     @classmethod
     def from_send(cls, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
         """The arguments of `mine.send`."""
-        rest = salt.utils.args.clean_kwargs(**kwargs)
+        # A mapping among the arguments holds keyword arguments. An allow_tgt there must count too.
+        named = {key: value for arg in args if isinstance(arg, dict) for key, value in arg.items()}
+        rest = salt.utils.args.clean_kwargs(**{**named, **kwargs})
         function = rest.pop("mine_function", None) or name
         allow_tgt, allow_tgt_type = rest.pop("allow_tgt", None), rest.pop("allow_tgt_type", None)
-        return cls(str(name), function, args, rest, allow_tgt, allow_tgt_type)
+        positional = [arg for arg in args if not isinstance(arg, dict)]
+        return cls(str(name), function, positional, rest, allow_tgt, allow_tgt_type)
 
     def run(self, node: Node) -> Entry:
         """This entry with its value, or its error."""
         if self.function not in node.functions:
             return replace(self, error=f"Salt has no function {self.function}")
         try:
-            value = salt.utils.functools.call_function(
-                node.functions[self.function], *self.args, **self.kwargs
-            )
+            # Salt's call_function refuses an optional argument by position, as in `network.ip_addrs: [eth0]`.
+            value = node.functions[self.function](*self.args, **self.kwargs)
         except Exception as error:
             log.debug("The mine function %s failed", self.name, exc_info=True)
             return replace(self, error=f"{type(error).__name__}: {error}")

@@ -45,6 +45,6 @@
 #consul:
 #  address: https://127.0.0.1:8501
 #  token_file: /etc/consul-mine/token
-#  ca_file: /etc/consul.d/ca.pem
-#  client_cert: /etc/consul.d/client.pem
-#  client_key: /etc/consul.d/client-key.pem
+#  ca_file: /etc/consul.d/consul-agent-ca.pem
+#  client_cert: /etc/consul.d/dc1-client-consul-0.pem
+#  client_key: /etc/consul.d/dc1-client-consul-0-key.pem

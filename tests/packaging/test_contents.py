@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from harness import BIN, clean_env, run
+from harness import BIN, TOOLS, clean_env, run
 
 PROGRAMS = ["consul-mine", "consul-mine-agent"]
 CONFIG = "etc/consul-mine/agent.yaml"
@@ -65,7 +65,10 @@ def test_the_shipped_config_passes_check(root):
 
 def test_every_setting_that_the_config_shows_is_real(root, tmp_path):
     settings = re.sub(r"^#(?=\w|  )", "", (root / CONFIG).read_text(), flags=re.MULTILINE)
-    (tmp_path / "agent.yaml").write_text(settings.replace("/etc/salt", str(tmp_path)))
+    (tmp_path / "agent.yaml").write_text(re.sub(r"/etc/[\w.-]+", str(tmp_path), settings))
+    (tmp_path / "token").write_text("a-token")
+    out(TOOLS / "bin/consul", "tls", "ca", "create", cwd=tmp_path)
+    out(TOOLS / "bin/consul", "tls", "cert", "create", "-client", cwd=tmp_path)
 
     checked = json.loads(
         out(root / "usr/bin/consul-mine-agent", "check", "--config", tmp_path / "agent.yaml")

@@ -136,6 +136,15 @@ def test_a_stop_withdraws_at_once_and_an_upgrade_respects_it(host, package):
     assert host.show("ActiveState") == "inactive"
 
 
+def test_a_start_that_failed_is_tried_again(host):
+    host.write(CONFIG, "ttl: never\n")
+    assert not host.succeeds("systemctl", "start", UNIT)
+
+    host.write(CONFIG, json.dumps(AGENT))
+    host.wait_until_published()
+    assert host.hosts() == ["box"]
+
+
 def test_boot_does_not_wait_for_consul(host):
     host.write("/etc/consul-mine/agent.env", "CONSUL_MINE_PREFIX=from-the-environment\n")
     docker("restart", "--time=60", host.name)

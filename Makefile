@@ -27,7 +27,7 @@ test-rust:
 
 # These mostly wait for sessions to expire, so they run wider than the machine has cores.
 test-e2e: build consul $(VENV)/.installed $(SALTS)
-	scripts/need-packages ansible-inventory=ansible-core prometheus ip=iproute2 openssl
+	scripts/need-packages ansible-inventory=ansible-core prometheus ip=iproute2
 	$(VENV)/pytest tests/e2e -n 6 --dist worksteal
 
 test-salt: build consul wheel $(VENV)/.installed $(SALTS)
@@ -39,7 +39,8 @@ wheel: $(VENV)/.installed
 	$(VENV)/pip wheel --quiet --no-deps --wheel-dir dist ./saltext
 
 bench: build consul $(SALTS)
-	$(PYTHON) tests/bench $(BENCH_FLAGS)
+	@scripts/need-packages /usr/bin/time=time
+	@PYTHONPATH=tests $(PYTHON) -m bench $(BENCH_FLAGS)
 
 consul:
 	@scripts/install-consul $(TOOLS)/bin

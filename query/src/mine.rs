@@ -12,6 +12,9 @@ use crate::args::Common;
 use crate::config::Config;
 use crate::read::{self, Found, ReadError, Want};
 
+/// About a second's worth.
+const UNKNOWN_TOKEN_RETRIES: u32 = 3;
+
 pub struct Mine {
     pub client: Client,
     pub prefix: Prefix,
@@ -36,7 +39,7 @@ impl Mine {
         Ok(found)
     }
 
-    pub fn stale_warning(&self) -> Option<String> {
+    fn stale_warning(&self) -> Option<String> {
         let age = self.client.take_staleness()?;
         Some(format!("this answer is stale: the Consul server last heard from a leader {age:.1?} ago"))
     }
@@ -49,8 +52,14 @@ impl Mine {
         let mut last_error = None;
         let tries = async {
             let mut backoff = Backoff::new(Duration::from_secs(2));
+            let mut unknown_token_tries = 0..UNKNOWN_TOKEN_RETRIES;
             loop {
                 match attempt().await {
+                    Err(ReadError::Consul(error))
+                        if error.is_unknown_token() && unknown_token_tries.next().is_some() =>
+                    {
+                        last_error = Some(error);
+                    }
                     Err(ReadError::Consul(error @ Error::Unavailable { .. })) => last_error = Some(error),
                     Err(ReadError::Consul(error)) => return Err(error.into()),
                     Err(ReadError::Runaway(error)) => return Err(Failure::usage(error)),

@@ -1,8 +1,9 @@
 """Real Consul, real agents and the real query program, for the tests, the demo and the benchmark."""
 
 from harness.consul import Consul
-from harness.process import BIN, ROOT, TOOLS, Daemon, clean_env, free_port, run, wait_for
-from harness.programs import Agent, Mine
+from harness.process import BIN, ROOT, TOOLS, Daemon, clean_env, free_port, holds_for, run, wait_for
+from harness.programs import Agent, Mine, host
+from harness.relay import Relay
 
 __all__ = [
     "BIN",
@@ -12,8 +13,11 @@ __all__ = [
     "Consul",
     "Daemon",
     "Mine",
+    "Relay",
     "clean_env",
     "free_port",
+    "holds_for",
+    "host",
     "run",
     "wait_for",
 ]

@@ -82,6 +82,12 @@ class Consul(Daemon):
         found = self.call("GET", f"kv/{prefix}?recurse") or []
         return {e["Key"]: {**e, "Value": base64.b64decode(e["Value"] or "")} for e in found}
 
+    def sessions(self):
+        return {session["ID"]: session for session in self.call("GET", "session/list")}
+
+    def raft_index(self):
+        return int(self.call("GET", "agent/self")["Stats"]["raft"]["last_log_index"])
+
     def new_token(self, rules):
         """The secret of a new token with these ACL rules."""
         policy = self.call("PUT", "acl/policy", {"Name": f"p-{uuid.uuid4()}", "Rules": rules})

@@ -47,6 +47,14 @@ def wait_for(condition, timeout=15, what=None, every=0.05):
     return result
 
 
+def holds_for(seconds, condition, what=None, every=0.1):
+    """Fail unless `condition()` stays true for this long."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        assert condition(), f"{what or condition} stopped being true"
+        time.sleep(every)
+
+
 def run(*command, env=None, timeout=120, **options):
     """Run a command to its end, with its output captured as text."""
     if "input" not in options:

@@ -6,16 +6,21 @@ from harness.consul import Consul
 from harness.process import BIN, Daemon, clean_env, run, wait_for
 
 
+def host(host_id, value=True, **grains):
+    """A line for fleet-sim, with one function, `f`."""
+    return {"id": host_id, "grains": {"id": host_id, **grains}, "mine": {"f": value}}
+
+
 class Agent(Daemon):
     """An agent with its own config, state and Salt folders. `config` is its agent.yaml."""
 
-    def __init__(self, folder, host_id, env, flags=(), **config):
+    def __init__(self, folder, host_id, env, flags=(), wrapper=(), **config):
         self.id, self.folder = host_id, folder
         self.state_dir, self.salt_dir = folder / "state", folder / "salt"
         self.config_file = folder / "agent.yaml"
         self.salt_dir.mkdir(parents=True, exist_ok=True)
         self.configure(**config)
-        command = [BIN / "consul-mine-agent", "run", "--config", self.config_file, *flags]
+        command = [*wrapper, BIN / "consul-mine-agent", "run", "--config", self.config_file, *flags]
         super().__init__([*command, "--state-dir", self.state_dir], folder / "agent", env)
 
     def configure(self, **config):
@@ -89,7 +94,7 @@ class Mine:
         return run(BIN / "consul-mine", *words, env=env or self.env(), **options)
 
     def _answer(self, *words):
-        done = self.query(*words, "--min-hosts", "0")
+        done = self.query("--min-hosts", "0", *words)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 

@@ -158,3 +158,6 @@ fn merge(config: &Config, native: &NativeGrains, saved: &Saved) -> Result<Merged
     let secrets_left_out = config.secrets.strip_grains(&mut grains);
     Ok(Merged { desired: Desired::new(&grains)?, grains: Arc::new(grains), secrets_left_out })
 }
+
+#[cfg(test)]
+mod tests;

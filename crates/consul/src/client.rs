@@ -102,13 +102,12 @@ impl Client {
         .timeout(self.deadline)
     }
 
-    /// A request that a follower may answer, if stale reads are allowed.
+    /// Consul's default mode will not do: in it, a server that has just restarted and won an election answers
+    /// before it has applied its log, and so from a KV store that is old or empty.
     pub(crate) fn read_request(&self, method: Method, path: &str) -> RequestBuilder {
-        match (self.allows_stale(), path.contains('?')) {
-            (false, _) => self.request(method, path),
-            (true, false) => self.request(method, &format!("{path}?stale")),
-            (true, true) => self.request(method, &format!("{path}&stale")),
-        }
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let mode = if self.allows_stale() { "stale" } else { "consistent" };
+        self.request(method, &format!("{path}{separator}{mode}"))
     }
 
     /// `what` names the thing asked for, should the token be denied.

@@ -55,6 +55,11 @@ impl Error {
         matches!(self, Self::Unreachable { .. } | Self::Unavailable { .. } | Self::NotConsul { .. })
     }
 
+    /// Whether Consul does not know the token at all. A server that is catching up says so of a good one.
+    pub fn is_unknown_token(&self) -> bool {
+        matches!(self, Self::Denied { text, .. } if text.contains("ACL not found"))
+    }
+
     /// Whether a write failed because its session is gone.
     pub fn is_session_gone(&self) -> bool {
         match self {

@@ -11,7 +11,7 @@ use std::iter::Peekable;
 use std::ops::Range;
 use std::vec::IntoIter;
 
-use crate::{Error, Expr, Kind, Target, Term, Test};
+use crate::{Error, Expr, IdTest, Kind, Target, Term, Test};
 
 pub(crate) const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
 const MAX_DEPTH: usize = 64;
@@ -24,10 +24,11 @@ pub(crate) struct Word {
 }
 
 pub(crate) fn parse(source: &str, words: Vec<Word>) -> Result<Target, Error> {
-    let mut parser = Parser { source, words: words.into_iter().peekable(), terms: Vec::new() };
+    let mut parser =
+        Parser { source, words: words.into_iter().peekable(), terms: Vec::new(), for_master: None };
     let expr = parser.or(0)?;
     match parser.words.next() {
-        None => Ok(Target { expr, terms: parser.terms }),
+        None => parser.for_master.map_or(Ok(Target { expr, terms: parser.terms }), Err),
         Some(word) if word.text == ")" => Err(parser.error(&word, "this `)` has no `(`")),
         Some(word) => Err(parser.missing_operator(&word)),
     }
@@ -37,6 +38,9 @@ struct Parser<'a> {
     source: &'a str,
     words: Peekable<IntoIter<Word>>,
     terms: Vec<Term>,
+    /// The first term that only the master can answer. It is reported only if the rest is sound, since a
+    /// caller may then ask the master, which answers a broken target with nothing.
+    for_master: Option<Error>,
 }
 
 impl Parser<'_> {
@@ -81,7 +85,15 @@ impl Parser<'_> {
                 Err(self.error(&word, &format!("a term should stand here, not `{text}`")))
             }
             text => {
-                let test = test(text).map_err(|problem| self.error(&word, &problem))?;
+                let (kind, text, delimiter) = split(text).map_err(|problem| self.error(&word, &problem))?;
+                let test =
+                    match Test::new(kind, text, delimiter).map_err(|problem| self.error(&word, &problem)) {
+                        Err(error) if matches!(kind, Kind::Pillar | Kind::Range | Kind::Resource) => {
+                            self.for_master.get_or_insert(error);
+                            Test::Id(IdTest::default())
+                        }
+                        other => other?,
+                    };
                 self.terms.push(Term { text: word.text, test });
                 Ok(Expr::Term(self.terms.len() - 1))
             }
@@ -106,8 +118,8 @@ impl Parser<'_> {
     }
 }
 
-/// Reads a word such as `web*`, `G@role:web` or `G|@url|http://x`.
-fn test(word: &str) -> Result<Test, String> {
+/// The kind, text and delimiter of a word such as `web*`, `G@role:web` or `G|@url|http://x`.
+fn split(word: &str) -> Result<(Kind, &str, char), String> {
     let mut chars = word.chars();
     let letter = chars.next().unwrap_or_default();
     let after_letter = chars.as_str();
@@ -119,7 +131,7 @@ fn test(word: &str) -> Result<Test, String> {
             return Err("nothing follows the `@`".into());
         }
         _ if word.starts_with('(') || word.ends_with(')') => return Err(SPACES_HINT.into()),
-        _ => return Test::new(Kind::Glob, word, ':'),
+        _ => return Ok((Kind::Glob, word, ':')),
     };
     let kind = match letter {
         'G' => Kind::Grain,
@@ -132,7 +144,7 @@ fn test(word: &str) -> Result<Test, String> {
         'T' | 'M' => Kind::Resource,
         _ => return Err(format!("`{letter}@` is no kind of target; use G@, P@, L@, E@, S@ or N@")),
     };
-    Test::new(kind, text, delimiter)
+    Ok((kind, text, delimiter))
 }
 
 fn after_at(text: &str) -> Option<&str> {

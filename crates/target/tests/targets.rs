@@ -83,6 +83,7 @@ fn names_the_cause() {
         (Kind::Compound, "X@a", "no kind of target"),
         (Kind::Compound, "G@", "nothing follows"),
         (Kind::Compound, "R@%cluster", "needs the Salt master"),
+        (Kind::Compound, "I@a:b and or x", "not `or`"),
         (Kind::Compound, "N@loop", "includes itself"),
         (Kind::Compound, &"( ".repeat(5000), "nest more than"),
         (Kind::Nodegroup, "secret", "at `I@role:web`"),

@@ -76,6 +76,7 @@ impl Gate {
 
     /// Takes the latest answer.
     pub fn offer(&mut self, draft: Draft, now: Instant) -> Vec<Event> {
+        let was_held = matches!(self.hold, Hold::Until(_));
         let mut events = Vec::from_iter(self.weigh_loss(&draft, now));
         let was_too_few = self.pending.as_ref().is_some_and(|pending| self.is_too_few(&pending.draft));
         if self.is_too_few(&draft) && !was_too_few {
@@ -84,7 +85,9 @@ impl Gate {
         self.pending = match self.pending.take() {
             _ if self.shown.as_ref().is_some_and(|shown| shown.text == draft.text) => None,
             Some(pending) if pending.draft == draft => Some(pending),
-            Some(pending) if !was_too_few => Some(Pending { draft, last_change: now, ..pending }),
+            Some(pending) if !was_too_few && !was_held => {
+                Some(Pending { draft, last_change: now, ..pending })
+            }
             _ => Some(Pending { draft, first_change: now, last_change: now }),
         };
         events

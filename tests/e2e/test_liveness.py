@@ -1,0 +1,66 @@
+"""A dead host leaves, a live one stays, and an idle one writes nothing."""
+
+import json
+import signal
+
+from harness import holds_for, wait_for
+
+TARGETS = [["web*"], ["-G", "role:web"], ["-C", "G@role:web and not G@env:dev"]]
+# Consul deletes the keys 2 x TTL after the last renewal; the rest is for a loaded test machine.
+EXPIRY = 2 * 10 + 2
+
+
+def test_killed_and_frozen_hosts_leave_and_a_resumed_one_returns(mine):
+    _, killed, frozen = (mine.agent(name, grains={"role": "web"}) for name in ["web1", "web2", "web3"])
+
+    def answers():
+        return [list(mine.get(*target, "test.ping")) for target in TARGETS]
+
+    assert answers() == [["web1", "web2", "web3"]] * 3
+    killed.kill()
+    frozen.signal(signal.SIGSTOP)
+    wait_for(lambda: answers() == [["web1"]] * 3, EXPIRY, "both to expire")
+    assert all(key.endswith("/web1") for key in mine.consul.entries())
+    frozen.signal(signal.SIGCONT)
+    wait_for(lambda: answers() == [["web1", "web3"]] * 3, what="the resumed host")
+
+
+def test_sigterm_withdraws_before_the_agent_exits(mine):
+    assert mine.agent("web1").stop() == 0
+    assert (mine.consul.entries(), mine.consul.sessions()) == ({}, {})
+
+
+def test_the_session_ends_by_its_ttl_alone(mine):
+    mine.agent("web1", ttl="12s")
+    (session,) = mine.consul.sessions().values()
+    assert (session["TTL"], session["Behavior"], session["LockDelay"]) == ("12s", "delete", 0)
+    assert not session.get("NodeChecks") and not session.get("Checks")
+
+
+def test_an_idle_host_writes_nothing_and_a_hung_function_delays_no_renewal(mine, relay):
+    functions = {"network.ip_addrs": [], "hung": [{"mine_function": "cmd.run"}, "sleep 120"]}
+    env = mine.env(CONSUL_HTTP_ADDR=relay.url)
+    mine.agent("web1", wait=False, env=env, mine_functions=functions, interval="1s", timeout="2m")
+    wait_for(lambda: mine.get("*", "network.ip_addrs"))
+    before = mine.consul.entries()
+    relay.reset()
+
+    def other_than_renewals():
+        return [request for request in relay.requests if "/session/renew/" not in request.path]
+
+    audit = wait_for(other_than_renewals, 60, "the agent to read its keys back")
+    holds_for(2, lambda: mine.consul.entries() == before)
+    assert {op["KV"]["Verb"] for request in other_than_renewals() for op in json.loads(request.body)} == {
+        "get"
+    }
+    assert len(relay.requests) - len(audit) >= 7
+
+
+def test_only_what_changed_is_written(mine):
+    agent = mine.agent("web1")
+    agent.ask("send", "release", "1")
+    before = mine.consul.entries()
+    agent.ask("send", "release", "2")
+    assert [key for key, entry in mine.consul.entries().items() if entry != before[key]] == [
+        "mine/data/release/web1"
+    ]

@@ -83,26 +83,26 @@ def absent(name: str) -> dict[str, Any]:
 
 def wait_for(
     name: str,
-    fun: object,
+    mine_function: object,
     tgt: object = None,
     tgt_type: str = "glob",
     min_hosts: int = 1,
     wait: str | float = "5m",
     exclude_minion: bool = False,
 ) -> dict[str, Any]:
-    """Wait until ``min_hosts`` live hosts of ``tgt`` (by default ``name``) have ``fun``.
+    """Wait until ``min_hosts`` live hosts of ``tgt`` (by default ``name``) have ``mine_function``.
 
     .. code-block:: yaml
 
         role:db:
           consul_mine.wait_for:
             - tgt_type: grain
-            - fun: network.ip_addrs
+            - mine_function: network.ip_addrs
             - min_hosts: 3
             - wait: 2m
     """
     try:
-        question = Question.parse(name if tgt is None else tgt, fun, tgt_type)
+        question = Question.parse(name if tgt is None else tgt, mine_function, tgt_type)
         quorum = Quorum.parse(min_hosts, wait)
         if not __opts__["test"]:
             read.from_consul(_node(), question, quorum, exclude_minion)

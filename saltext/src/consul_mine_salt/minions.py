@@ -22,7 +22,8 @@ def cached_mines(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, 
 
 
 def answering(node: Node, tgt: object, tgt_type: str) -> set[str]:
-    return {minion for minion, reply in _run(node, tgt, tgt_type, "test.ping").items() if reply}
+    replies = _run(node, tgt, tgt_type, "test.ping")
+    return {minion for minion, reply in replies.items() if reply and reply.get("ret") is True}
 
 
 def update(node: Node, function: str, tgt: object, tgt_type: str, **arguments: object) -> dict[str, Any]:
@@ -43,7 +44,7 @@ def update(node: Node, function: str, tgt: object, tgt_type: str, **arguments: o
 
 
 def _run(node: Node, tgt: object, tgt_type: str, function: str, **arguments: object) -> dict[str, Any]:
-    """A minion that does not answer has the reply False."""
+    """A minion that does not answer has the reply False, or one with a message and a retcode."""
     try:
         with salt.client.get_local_client(node.opts["conf_file"]) as client:
             return dict(client.cmd(tgt, function, tgt_type=tgt_type, kwarg=arguments, full_return=True))

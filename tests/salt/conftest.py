@@ -1,0 +1,24 @@
+import pytest
+
+from harness import Mine
+
+from .rig import Cluster
+
+VERSIONS = [pytest.param(version, marks=pytest.mark.xdist_group(version)) for version in ("3006", "3008")]
+
+
+@pytest.fixture(scope="session", params=VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def store(version, tmp_path_factory):
+    """One Consul, with ACLs, for all tests of a version. Those outside the cluster use other prefixes."""
+    with Mine(tmp_path_factory.mktemp("store"), acl=True) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def cluster(version, store, tmp_path_factory):
+    return Cluster(version, tmp_path_factory.mktemp("c"), store).start()

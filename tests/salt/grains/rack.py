@@ -1,0 +1,2 @@
+def rack():
+    return {"rack": {"row": 7}}

@@ -77,6 +77,9 @@ class Cluster:
     def down(self):
         self.compose("down", "--volumes", "--timeout", "0")
 
+    def logs(self):
+        return self.compose("logs", "--no-color", "--tail", "40")
+
     def __getitem__(self, service):
         return self._nodes[service]
 
@@ -125,13 +128,13 @@ class Cluster:
         wait_for(lambda: self.answer("hosts") == HOSTS, 60, "every host to be read", every=1)
 
     def wait_for_minions(self):
-        """A minion feeds the agent when it starts, which would disturb a test of what stays the same."""
+        """A minion hands its grains over when it starts, which would disturb a test of what stays the same."""
 
         def all_fed():
-            done = self["master"].run("salt", "-t", "30", "-L", ",".join(HOSTS), "mine.update", check=False)
-            return done.returncode == 0
+            grains = self.answer("grains", "*", "saltversion") or {}
+            return [host for host, found in grains.items() if found.get("saltversion")] == HOSTS
 
-        wait_for(all_fed, 240, "the minions to answer", every=3)
+        wait_for(all_fed, 240, "every minion to feed its agent", every=1)
 
 
 def _free_net():

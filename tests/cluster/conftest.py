@@ -14,8 +14,10 @@ def running_cluster():
         cluster.up()
         cluster.wait_for_minions()
         yield cluster
+    except Exception:
+        print(cluster.logs())
+        raise
     finally:
-        print(cluster.compose("logs", "--no-color", "--timestamps", "--tail", "60"))
         cluster.down()
 
 
@@ -23,6 +25,14 @@ def running_cluster():
 def cluster(running_cluster):
     running_cluster.wait_until_well()
     return running_cluster
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and report.when != "teardown" and "running_cluster" in item.funcargs:
+        report.sections.append(("the cluster's logs", item.funcargs["running_cluster"].logs()))
+    return report
 
 
 @pytest.fixture

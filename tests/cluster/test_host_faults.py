@@ -40,6 +40,12 @@ def test_the_cluster_wants_tls_a_certificate_and_a_token(cluster):
     assert "Permission denied" in forged.stderr
 
 
+def test_the_printed_policy_lets_each_host_write_its_index(cluster):
+    keys = cluster.entries()
+    assert {"mine/index/role/db/db1", "mine/index/role/web/web1", "mine/index/role/web/web2"} <= keys.keys()
+    assert [key for key in keys if "/unindexed/" in key] == []
+
+
 def test_a_value_sent_through_salt_is_read_by_the_runner(cluster):
     salt_call(cluster["db1"], "mine.send", "motd", "mine_function=test.echo", "text=hello")
 
@@ -125,7 +131,6 @@ def test_a_killed_host_leaves_every_answer_and_salts_too(cluster, reader, everyo
 
     back = reader.wait(lambda read: read.answer == everyone, "web2 to return", started)
     measured("a killed host is started: still missing", back.end - started)
-    cluster.wait_for_minions()
 
 
 def test_a_restored_snapshot_is_repaired(cluster, measured):

@@ -28,7 +28,7 @@ class Result:
 
 
 def prepare_fleet(folder: Path, size: int) -> tuple[Path, list[dict[str, Any]]]:
-    """The generated fleet, with a flat `zone` grain, and 100 workers that have a grain and an id of their own."""
+    """The generated fleet, with a flat `zone` grain, and 100 workers picked out by a grain and by id."""
     file = make_fleet(folder, size)
     hosts = [json.loads(line) for line in file.read_text().splitlines()]
     workers = [host for host in hosts if host["grains"]["role"] == "worker"]

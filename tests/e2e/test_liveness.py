@@ -38,10 +38,16 @@ def test_the_session_ends_by_its_ttl_alone(mine):
 
 
 def test_an_idle_host_writes_nothing_and_a_hung_function_delays_no_renewal(mine, relay):
-    functions = {"network.ip_addrs": [], "hung": [{"mine_function": "cmd.run"}, "sleep 120"]}
+    functions = {"grains.items": [], "hung": [{"mine_function": "cmd.run"}, "sleep 120"]}
+    # Pinned, since a container that starts on this machine meanwhile would be a real change.
+    network = dict.fromkeys(
+        ["ipv4", "ipv6", *(f"{kind}_interfaces" for kind in ["ip", "ip4", "ip6", "hwaddr"])]
+    )
     env = mine.env(CONSUL_HTTP_ADDR=relay.url)
-    mine.agent("web1", wait=False, env=env, mine_functions=functions, interval="1s", timeout="2m")
-    wait_for(lambda: mine.get("*", "network.ip_addrs"))
+    mine.agent(
+        "web1", wait=False, env=env, mine_functions=functions, grains=network, interval="1s", timeout="2m"
+    )
+    wait_for(lambda: mine.get("*", "grains.items"))
     before = mine.consul.entries()
     relay.reset()
 

@@ -7,7 +7,7 @@ use consul_mine_cli::{ConnectionFlags, Failure};
 use consul_mine_client::{Client, Settings};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 
 use crate::block_on;
 use crate::config::Config;
@@ -34,7 +34,7 @@ pub enum Farewell {
 pub struct Publishing {
     pub destination: Destination,
     pub reports: watch::Receiver<Report>,
-    thread: Option<(oneshot::Sender<Farewell>, JoinHandle<Result<(), Failure>>)>,
+    thread: Option<(oneshot::Sender<Farewell>, JoinHandle<()>)>,
 }
 
 impl Destination {
@@ -68,7 +68,11 @@ impl Publishing {
         let publisher = Publisher::new(client, identity, orders, sessions, fastrand::u64(..));
         let reports = publisher.reports();
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::spawn(move || block_on(publish(publisher, stopped)));
+        let thread = thread::spawn(move || {
+            if let Err(failure) = block_on(publish(publisher, stopped)) {
+                error!("cannot start the publisher: {failure}");
+            }
+        });
         Self { destination, reports, thread: Some((stop, thread)) }
     }
 

@@ -198,7 +198,11 @@ impl Store for Consul {
 
     async fn destroy_session(&self, id: &SessionId) -> Result<(), Error> {
         let id = id.clone();
-        self.call(false, move |world| Ok(world.end_sessions(|other, _| *other == id))).await
+        self.call(false, move |world| {
+            world.end_sessions(|other, _| *other == id);
+            Ok(())
+        })
+        .await
     }
 
     async fn snapshot(&self, keys: Vec<String>) -> Result<Vec<(String, Stored)>, Error> {

@@ -10,12 +10,13 @@ pub(crate) struct Results {
     place: Place,
 }
 
+/// Relative to the list of results.
 #[derive(Default, PartialEq)]
 enum Place {
     #[default]
-    BeforeList,
-    InList,
-    AfterList,
+    Before,
+    Inside,
+    After,
 }
 
 #[derive(Deserialize)]
@@ -28,18 +29,18 @@ impl Results {
     pub fn feed(&mut self, chunk: &[u8], found: &mut impl FnMut(Entry)) -> Result<(), serde_json::Error> {
         self.unread.extend_from_slice(chunk);
         let mut rest = self.unread.as_slice();
-        if self.place == Place::BeforeList {
+        if self.place == Place::Before {
             const NAME: &[u8] = b"\"Results\":";
             let Some(at) = memchr::memmem::find(rest, NAME) else { return Ok(()) };
             (self.place, rest) = match rest[at + NAME.len()..].trim_ascii_start() {
-                [b'[', list @ ..] => (Place::InList, list),
-                [b'n', b'u', b'l', b'l', after @ ..] => (Place::AfterList, after),
+                [b'[', list @ ..] => (Place::Inside, list),
+                [b'n', b'u', b'l', b'l', after @ ..] => (Place::After, after),
                 _ => return Ok(()),
             };
         }
-        while self.place == Place::InList {
+        while self.place == Place::Inside {
             match rest.trim_ascii_start() {
-                [b']', ..] => self.place = Place::AfterList,
+                [b']', ..] => self.place = Place::After,
                 [b',', after @ ..] => rest = after,
                 start => {
                     let mut items = serde_json::Deserializer::from_slice(start).into_iter::<Item>();
@@ -57,7 +58,7 @@ impl Results {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.place == Place::AfterList
+        self.place == Place::After
     }
 }
 

@@ -64,9 +64,9 @@ pub async fn read(
     let mut reader = Reader { source, plan: &plan, found: Found::default() };
     reader.found.folders = plan.value_folders();
     match plan.strategy() {
-        Strategy::ById => reader.by_id().await?,
-        Strategy::ByIndex { reads, unseen } => reader.by_index(&reads, &unseen).await?,
-        Strategy::ByGrains => reader.by_grains().await?,
+        Strategy::Ids => reader.by_id().await?,
+        Strategy::Index { reads, unseen } => reader.by_index(&reads, &unseen).await?,
+        Strategy::Grains => reader.by_grains().await?,
     }
     reader.found.warnings.sort();
     reader.found.warnings.dedup();

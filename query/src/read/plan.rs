@@ -31,12 +31,12 @@ pub struct Plan<'a> {
 
 pub enum Strategy {
     /// Ids decide.
-    ById,
+    Ids,
     /// One snapshot of the index. A host in `unseen` can match with no key in it, as under `not`, so its
     /// values are part of that snapshot. The other hosts' values are read once it is known who they are.
-    ByIndex { reads: Vec<Read>, unseen: Scope },
+    Index { reads: Vec<Read>, unseen: Scope },
     /// Each host's grains are read with its values.
-    ByGrains,
+    Grains,
 }
 
 /// One transaction.
@@ -59,20 +59,20 @@ impl<'a> Plan<'a> {
     pub fn strategy(&self) -> Strategy {
         let keeps_grains = self.want.grains != KeepGrains::None;
         if !keeps_grains && self.target.terms().iter().all(|term| matches!(term.test, Test::Id(_))) {
-            return Strategy::ById;
+            return Strategy::Ids;
         }
         let is_few = self.scope.starts.is_empty() && self.scope.ids.len() <= MAX_NAMED_BY_GRAINS;
         let unseen = Scope::of(self.target, &|term| self.searches.iter().any(|(own, _)| *own == term));
         if is_few || self.searches.is_empty() || (keeps_grains && !unseen.is_empty()) {
-            return Strategy::ByGrains;
+            return Strategy::Grains;
         }
         let mut reads = self.index_reads();
         let index_reads = reads.len();
         reads.extend(self.reads(&unseen.spans(), false));
         if index_reads > MAX_INDEX_READS || reads.len() > MAX_TXN_OPS {
-            return Strategy::ByGrains;
+            return Strategy::Grains;
         }
-        Strategy::ByIndex { reads, unseen }
+        Strategy::Index { reads, unseen }
     }
 
     /// Whether a host can match, for all that its escaped id says.

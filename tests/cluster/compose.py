@@ -128,7 +128,7 @@ class Cluster:
         wait_for(lambda: self.answer("hosts") == HOSTS, 60, "every host to be read", every=1)
 
     def wait_for_minions(self):
-        """A minion hands its grains over when it starts, which would disturb a test of what stays the same."""
+        """A minion hands over its grains when it starts, which changes keys that the tests compare."""
 
         def all_fed():
             grains = self.answer("grains", "*", "saltversion") or {}

@@ -10,12 +10,17 @@
 
 from __future__ import annotations
 
+import asyncio
+import copy
+import importlib
 import logging
 import queue
 from collections.abc import Mapping
 from typing import Any
 
+import salt.minion
 import salt.utils.event
+import salt.version
 
 from consul_mine_salt import changes
 from consul_mine_salt.errors import MineError
@@ -32,7 +37,7 @@ def start(watches: Mapping[str, object] | None = None) -> None:
     """Each watch has `tgt` and `fun`, and may have `tgt_type`, `min_hosts`, `settle` and `grace`."""
     if not watches or not isinstance(watches, Mapping):
         raise MineError("the consul_mine engine needs `watches`, a mapping of names to {tgt, fun}")
-    node = Node(__opts__, __salt__, {})
+    node = _node()
     running = [Watch(node, name, settings) for name, settings in watches.items()]
     answers: queue.Queue[tuple[str, changes.Snapshot]] = queue.Queue()
     announced: dict[str, changes.Snapshot] = {}
@@ -53,8 +58,27 @@ def start(watches: Mapping[str, object] | None = None) -> None:
             watch.stop()
 
 
+def _node() -> Node:
+    node = Node(__opts__, __salt__, {})
+    if node.is_master:
+        return node
+    # A minion starts its engines before it has its pillar or has found its master.
+    _leave_inherited_loop()
+    minion = salt.minion.SMinion(copy.deepcopy(dict(__opts__)))
+    return Node(minion.opts, minion.functions, {})
+
+
+def _leave_inherited_loop() -> None:
+    """The engine is forked from inside the minion's event loop, which cannot be run again."""
+    if salt.version.__version_info__ < (3007,):
+        importlib.import_module("salt.ext.tornado.ioloop").IOLoop().make_current()
+    else:
+        asyncio.set_event_loop(asyncio.new_event_loop())
+
+
 def _fire(node: Node, tag: str, data: dict[str, Any]) -> bool:
     if not node.is_master:
-        return bool(node.functions["event.send"](tag, data))
+        # With preload it goes straight to the master. The minion's bus drops events while it connects.
+        return bool(node.functions["event.send"](tag, data, preload={"id": node.id}))
     with salt.utils.event.get_master_event(node.opts, node.opts["sock_dir"], listen=False) as bus:
         return bool(bus.fire_event(data, tag))

@@ -2,7 +2,7 @@ import pytest
 
 from harness import Mine
 
-from .rig import Cluster
+from .cluster import Cluster
 
 VERSIONS = [pytest.param(version, marks=pytest.mark.xdist_group(version)) for version in ("3006", "3008")]
 
@@ -21,4 +21,7 @@ def store(version, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def cluster(version, store, tmp_path_factory):
-    return Cluster(version, tmp_path_factory.mktemp("c"), store).start()
+    started = Cluster(version, tmp_path_factory.mktemp("c"), store).start()
+    yield started
+    started.client.kill()
+    started.client.communicate()

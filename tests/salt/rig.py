@@ -1,4 +1,4 @@
-"""Real Salt on loopback: a master with two minions, and a masterless minion."""
+"""Salt's commands and daemons, each with folders of its own."""
 
 import getpass
 import json
@@ -7,21 +7,12 @@ import signal
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import yaml
-
-from harness import BIN, ROOT, TOOLS, Daemon, clean_env, free_port, run, wait_for
+from harness import ROOT, TOOLS, Daemon, run
 
 HERE = Path(__file__).parent
 STATES = ROOT / "states"
 PATIENCE = 120
 ADDRESSES = {"web1": ["127.0.0.11"], "web2": ["127.0.0.12"]}
-
-# Notes what Salt gives a program, and then is that program.
-_RECORDER = """#!/bin/bash
-echo "$*" >>{folder}/arguments
-[ "$1" = import ] && exec {program} "$@" <<<"$(tee -a {folder}/imports; echo >>{folder}/imports)"
-exec {program} "$@"
-"""
 
 
 class Family(Daemon):
@@ -109,159 +100,3 @@ class Masterless(Role):
 
     def call(self, function, *args, **kwargs):
         return answer(self.salt_call(function, *args, **kwargs))["local"]
-
-
-class Cluster:
-    """A master that runs no agent, and the minions web1 and web2, each with one.
-
-    All have the extension from the file server, whose base environment is states/ alone.
-    The master is in consul mode. The minions take their mode and their token from pillar.
-    """
-
-    IDS = ("web1", "web2")
-
-    def __init__(self, version, folder, mine):
-        self.version, self.folder, self.mine = version, folder, mine
-        self.consul = {"url": mine.consul.url, "token": mine.consul.token}
-        self.env = clean_env(PATH=f"{self._recorders()}:/usr/sbin:{os.environ['PATH']}")
-        self.ports = {"publish_port": free_port(), "ret_port": free_port()}
-        self.master = self._master()
-        self.agents = {name: mine.agent(name) for name in self.IDS}
-        self.minions = {name: self._minion(name) for name in self.IDS}
-        for minion in self.minions.values():
-            (minion.folder / "grains").write_text("role: [web]")
-        self.daemons, self._pillar = {}, None
-
-    def _recorders(self):
-        folder = self.folder / "bin"
-        folder.mkdir()
-        for program in ("consul-mine", "consul-mine-agent"):
-            (folder / program).write_text(_RECORDER.format(folder=self.folder, program=BIN / program))
-            (folder / program).chmod(0o755)
-        return folder
-
-    def _master(self):
-        (self.folder / "pillar").mkdir()
-        (self.folder / "pillar/top.sls").write_text("base: {'web*': [{{ grains.id }}]}")
-        pool = {"default": {"worker_count": 3, "commands": ["*"]}}
-        example = yaml.safe_load((STATES / "consul_mine/examples/master.conf").read_text())
-        example["reactor"].append({"consul_mine/watch/*": [str(HERE / "states/record_event.sls")]})
-        return Role(
-            self.version,
-            self.folder / "master",
-            "master",
-            self.env,
-            **self.ports,
-            **example,
-            **({"worker_threads": 3} if self.version == "3006" else {"worker_pools": pool}),
-            interface="127.0.0.1",
-            auto_accept=True,
-            timeout=PATIENCE,
-            gather_job_timeout=1,
-            file_roots={"base": [str(STATES)], "tests": [str(HERE / "states"), str(STATES)]},
-            pillar_roots={"base": [str(self.folder / "pillar"), str(HERE / "states")]},
-            nodegroups={"first": "L@web1", "blue": "I@colour:blue"},
-            consul=self.consul,
-            consul_mine={"mode": "consul"},
-        )
-
-    def _minion(self, name):
-        return Role(
-            self.version,
-            self.folder / name,
-            "minion",
-            self.env,
-            id=name,
-            master="127.0.0.1",
-            master_port=self.ports["ret_port"],
-            acceptance_wait_time=1,
-            grains_dirs=[str(HERE / "grains")],
-            grains={"addresses": ADDRESSES[name]},
-            mine_functions={
-                "network.ip_addrs": [],
-                "addresses": [{"mine_function": "grains.get"}, "addresses"],
-            },
-            consul_mine={"state_dir": str(self.agents[name].state_dir)},
-        )
-
-    def start(self):
-        self._write_pillar({})
-        # Before the master starts, which is when it looks for its engines, and makes this folder.
-        (self.master.folder / "var/cache/salt/master/proc").mkdir(parents=True)
-        answer(self.master.run("salt-run", "saltutil.sync_all"))
-        self.daemons["master"] = self.mine.start(self.master.daemon())
-        self.start_minions(*self.IDS)
-        self.everywhere("saltutil.sync_all")
-        wait_for(lambda: all(self.everywhere("sys.list_modules", "consul_mine").values()), PATIENCE)
-        self.use()
-        self.everywhere("mine.update")
-        return self
-
-    def start_minions(self, *names):
-        for name in names:
-            self.daemons[name] = self.mine.start(self.minions[name].daemon())
-        for name in names:
-            wait_for(lambda n=name: self._is_up(n), PATIENCE, f"the minion {name}", every=0.5)
-
-    def _is_up(self, name):
-        assert self.daemons[name].running, self.daemons[name].log
-        return "ready to receive requests" in self.daemons[name].log and self.answers_ping(name)
-
-    def answers_ping(self, *target):
-        return ": true" in self.master.run("salt", "--timeout=5", *target, "test.ping").stdout
-
-    def _write_pillar(self, settings):
-        for name, colour in zip(self.IDS, ("blue", "green"), strict=True):
-            pillar = {"consul": self.consul, "colour": colour, **settings}
-            (self.folder / f"pillar/{name}.sls").write_text(json.dumps(pillar))
-
-    def use(self, mode="consul", options=(), **pillar):
-        """Give the minions this mode, these other consul_mine options, and this pillar."""
-        settings = {"consul_mine": {"mode": mode, **dict(options)}, **pillar}
-        if settings != self._pillar:
-            self._write_pillar(settings)
-            self.everywhere("saltutil.refresh_pillar", wait=True, timeout=PATIENCE)
-            self._pillar = settings
-
-    def salt(self, target, function, *args, flags=(), **kwargs):
-        return self.master.run("salt", *flags, target, function, *words(args, kwargs))
-
-    def everywhere(self, function, *args, **kwargs):
-        alive = ",".join(name for name in self.IDS if self.daemons[name].running)
-        done = self.salt(alive, function, *args, flags=("-L", "--out-indent=-1"), **kwargs)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return {name: reply for line in done.stdout.splitlines() for name, reply in json.loads(line).items()}
-
-    def each(self, *calls, on="web1"):
-        """The results of several calls, each (function, *args), made in one job."""
-        template = "{{ [" + ", ".join(f"salt[{json.dumps(f)}](*{a!r})" for f, *a in calls) + "] | json }}"
-        return self.call(
-            "slsutil.renderer", on=on, string=json.dumps(template), default_renderer="jinja|json"
-        )
-
-    def call(self, function, *args, on="web1", **kwargs):
-        return answer(self.salt(on, function, *args, **kwargs))[on]
-
-    def apply(self, sls, on="web1", **pillar):
-        return self.salt(on, "state.apply", sls, saltenv="tests", queue=True, pillar=pillar)
-
-    def salt_run(self, function, *args, **kwargs):
-        return self.master.run("salt-run", function, *words(args, kwargs))
-
-    def recorded(self, what):
-        """The lines of "arguments" or "imports"."""
-        return (self.folder / what).read_text().splitlines()
-
-    def events(self):
-        """The engine's events so far, as the reactor saw them."""
-        file = self.master.folder / "events"
-        lines = file.read_text().split("\n")[:-1] if file.exists() else []
-        return [json.loads(line) for line in lines]
-
-    def next_event(self, seen, **fields):
-        """Wait for an event with these fields, past the first `seen`."""
-
-        def matching():
-            return [event for event in self.events()[seen:] if fields.items() <= event.items()]
-
-        return wait_for(matching, PATIENCE, f"an event with {fields}")[0]

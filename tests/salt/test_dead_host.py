@@ -49,6 +49,8 @@ def web2_comes_back(cluster):
         cluster.agents["web2"].start().wait_until_published(PATIENCE)
     if not cluster.daemons["web2"].running:
         cluster.start_minions("web2")
+    cluster.use()
+    cluster.everywhere("mine.update", clear=True)
 
 
 @pytest.fixture
@@ -106,9 +108,7 @@ def test_a_killed_host(cluster, web2_comes_back, balancer, tmp_path):
     cluster.use(mine_functions={"test.echo": ["at start"]})
     cluster.agents["web2"].start().wait_until_published(PATIENCE)
     engine = {"consul_mine": {"watches": {"on_minion": {"tgt": "web1", "fun": "addresses"}}}}
-    with cluster.minions["web2"].configured(engines=[engine], consul=cluster.consul):
+    with cluster.minions["web2"].configured(engines=[engine]):
         cluster.start_minions("web2")
     assert cluster.next_event(seen, tag="consul_mine/watch/on_minion")["data"]["joined"] == ["web1"]
     wait_for(lambda: cluster.mine.get("web2", "test.echo") == {"web2": "at start"}, PATIENCE, every=0.5)
-    cluster.use()
-    cluster.everywhere("mine.update", clear=True)

@@ -75,6 +75,7 @@ def test_bad_arguments_are_named(cluster):
         "no_such_type": {"tgt_type": "no_such_type"},
         "min_hosts is -1": {"min_hosts": -1},
         "wait is 'soon'": {"wait": "soon"},
+        "a term should follow": {"tgt": "I@colour:blue and (", "tgt_type": "compound"},
         "fun is ''": {"fun": ""},
         "is not a target": {"tgt": ["web1"]},
         "consul-mine: error": {"min_hosts": 3, "wait": "100ms"},

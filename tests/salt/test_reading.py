@@ -103,11 +103,11 @@ def test_waiting_ends_when_the_host_arrives(cluster):
 
     state = {"web2": {"consul_mine": ["wait_for", {"mine_function": "late"}, {"wait": "2m"}]}}
     with ThreadPoolExecutor() as pool:
-        by_get = pool.submit(cluster.call, "mine.get", "web2", "late", wait=PATIENCE)
+        by_get = pool.submit(cluster.salt, "web1", "mine.get", "web2", "late", wait=PATIENCE)
         by_state = pool.submit(cluster.call, "state.high", state, on="web2", queue=True)
         wait_for(waiting, PATIENCE)
         assert cluster.agents["web2"].ask("send", "late", '"here"').returncode == 0
-        assert by_get.result() == {"web2": "here"}
+        assert answer(by_get.result()) == {"web1": {"web2": "here"}}
         assert outcomes(by_state.result()) == {"web2": (True, {})}
     assert cluster.agents["web2"].ask("delete", "late").returncode == 0
 

@@ -33,14 +33,11 @@ impl<'a> Answer<'a> {
         if request.style.form != Form::Report && !request.want.functions.is_empty() {
             answer.drop_restricted();
         }
-        if request.style.form.is_for_other_tools() {
-            let Self { hosts, warnings, .. } = &mut answer;
-            let mut is_usable = |id: &HostId, host: &mut Host| {
-                let problem = output::unusable(id, host, request.style.form);
-                problem.map(|problem| warnings.push(format!("{id} was left out: {problem}"))).is_none()
-            };
-            hosts.retain(&mut is_usable);
-        }
+        answer.hosts.retain(|id, host| {
+            let problem = output::unusable(id, host, request.style.form);
+            answer.warnings.extend(problem.map(|problem| format!("{id} was left out: {problem}")));
+            problem.is_none()
+        });
         answer
     }
 

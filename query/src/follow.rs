@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use consul_mine_cli::Failure;
-use consul_mine_client::{Backoff, Change, Client};
+use consul_mine_client::{Backoff, Change, Client, Error};
 use futures_util::{Stream, stream};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -26,10 +26,12 @@ pub struct Update<'a> {
     pub shaken: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 enum News {
     Changed,
     Shaken,
+    /// The token may not make a blocking query, so anything may have changed.
+    Denied,
 }
 
 struct Follower<'a> {
@@ -67,9 +69,14 @@ impl<'a> Follower<'a> {
             first.into_iter().chain(std::iter::from_fn(|| self.news.1.try_recv().ok())).collect();
 
         let started = Instant::now();
-        let found = self.mine.read(&self.request.target, &self.request.want).await;
+        let mut found = self.mine.read(&self.request.target, &self.request.want).await;
         self.is_current = found.is_ok();
-        let pause = if let Ok(found) = &found {
+        let pause = if let Ok(found) = &mut found {
+            if news.iter().any(|news| matches!(news, News::Denied)) {
+                found
+                    .warnings
+                    .push("the token may read the mine but not list it, so changes are polled for".into());
+            }
             for folder in &found.folders - &self.watched {
                 self.watchers.spawn(watch_folder(
                     self.mine.client.clone(),
@@ -98,9 +105,15 @@ async fn watch_folder(client: Client, folder: String, news: mpsc::Sender<News>) 
     let mut last: Option<Change> = None;
     loop {
         let asked = Instant::now();
-        let now =
-            client.wait_for_change(&folder, last.map_or(0, |last| last.index.max(1)), BLOCK_FOR).await.ok();
-        if let Some(found) = judge(last, now) {
+        let reply =
+            client.wait_for_change(&folder, last.map_or(0, |last| last.index.max(1)), BLOCK_FOR).await;
+        let now = reply.as_ref().ok().copied();
+        let found = match reply {
+            // With enable_key_list_policy, a token that may read need not be one that may list.
+            Err(Error::Denied { .. }) => Some(News::Denied),
+            _ => judge(last, now),
+        };
+        if let Some(found) = found {
             let _ = news.send(found).await;
         }
         last = now;

@@ -211,3 +211,37 @@ def test_no_redirect_is_followed_and_no_proxy_sees_loopback(mine, relay):
     relay.interfere = lambda request: (307, {"Location": mine.consul.url + request.path}, b"")
     done = mine.query("hosts", "--consul-addr", relay.url)
     assert (done.returncode, "redirects are not followed" in done.stderr) == (3, True)
+
+
+def test_keys_that_a_token_may_no_longer_delete_still_go(guarded, tmp_path):
+    file = tmp_path / "token"
+
+    def grant(*words):
+        file.write_text(guarded.consul.new_token(policy("host", "--id", "web1", "--node", "server", *words)))
+
+    grant("--grain", "role=web", "--function", "old")
+    agent = guarded.agent("web1", env=guarded.env(CONSUL_HTTP_TOKEN_FILE=file), grains={"role": "web"})
+    agent.ask("send", "old", "1")
+    grant("--grain", "role=db")
+    agent.configure(grains={"role": "db"})
+    agent.signal(signal.SIGHUP)
+    agent.ask("delete", "old")
+
+    def keys():
+        assert guarded.get("*", "test.ping") == {"web1": True}
+        return [
+            key
+            for key in guarded.consul.entries()
+            if any(word in key for word in ["role", "old", "unindexed"])
+        ]
+
+    wait_for(lambda: keys() == ["mine/index/role/db/web1"])
+
+
+def test_a_watch_that_may_not_list_says_so_and_still_follows(tmp_path):
+    with Mine(tmp_path, acl=True, acl_enable_key_list_policy=True) as mine:
+        _, leaving = mine.fleet([host("a")]), mine.fleet([host("b")])
+        watch = mine.watch("*", "f", env=env_with(mine, 'key_prefix "mine/" { policy = "read" }'))
+        wait_for(lambda: "polled for" in watch.log)
+        leaving.stop()
+        wait_for(lambda: watch.out.endswith('{"a":true}\n'))

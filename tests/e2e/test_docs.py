@@ -70,7 +70,7 @@ def test_the_recipes_run(mine, tmp_path):
             "send", "network.ip_addrs", f'["127.0.0.{number}"]'
         )
     (tmp_path / "check-and-reload").write_text(
-        "#!/bin/sh\n(printf 'backend web\\n'; cat web.cfg; printf 'frontend in\\n bind 127.0.0.1:1\\n') > all.cfg\n"
+        "#!/bin/sh\n(echo listen web; echo bind 127.0.0.1:1; cat web.cfg) > all.cfg\n"
         "/usr/sbin/haproxy -c -f all.cfg && touch reloaded\n"
     )
     (tmp_path / "check-and-reload").chmod(0o755)

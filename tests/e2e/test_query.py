@@ -169,3 +169,15 @@ def test_another_hosts_text_stays_text(mine):
             assert {c for c in text if unicodedata.category(c) in ("Cc", "Cf", "Zl")} == {"\n"}, (words, form)
     assert yaml.safe_load(mine.query("get", "*", "f", "--out", "yaml").stdout) == mine.get("*", "f")
     assert mine.query("hosts", "--out", "lines").stdout.count("\n") == 1
+
+
+def test_an_empty_list_is_no_line_and_so_no_host(mine):
+    mine.fleet([host("a", [])])
+    done = mine.query("get", "*", "f", "--out", "lines")
+    assert (done.returncode, "empty list" in done.stderr) == (1, True)
+
+
+def test_a_key_that_our_json_library_reserves_costs_only_its_host(mine):
+    mine.fleet([host("a"), host("b")])
+    mine.consul.call("PUT", "kv/mine/grains/a", b'{"$serde_json::private::Number": "x"}')
+    assert list(mine.grains("*")) == ["b"]

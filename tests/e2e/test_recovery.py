@@ -162,3 +162,15 @@ def test_hosts_that_come_go_and_change_never_match_wrongly(mine):
         done.set()
         thread.join()
     assert rounds.count(0) == len(rounds) >= 40
+
+
+def test_an_agent_that_loses_its_id_leaves_nothing_under_it(mine):
+    first = mine.agent("web1", grains={"role": "web"})
+    second = mine.agent("web1", wait=False, grains={"role": "db"})
+    first.signal(signal.SIGSTOP)
+    mine.consul.call("DELETE", "kv/mine/hosts/web1")
+    mine.consul.call("DELETE", "kv/mine/grains/web1")
+    second.wait_until_published()
+    first.signal(signal.SIGCONT)
+    wait_for(lambda: "held by another" in first.ask("status").stdout)
+    assert list(mine.consul.entries("mine/index/role/")) == ["mine/index/role/db/web1"]

@@ -106,7 +106,7 @@ def test_a_mass_departure_is_held_until_the_grace_is_over_and_too_few_for_ever(m
     assert "fewer than --min-hosts 1" in watch.log
 
 
-def test_an_index_that_goes_backwards_does_not_stall_it(mine):
+def test_an_index_that_goes_backwards_shows_no_old_value(mine):
     agent = mine.agent("a")
     agent.ask("send", "f", "1")
     snapshot = mine.consul.call("GET", "snapshot", raw=True)
@@ -114,8 +114,9 @@ def test_an_index_that_goes_backwards_does_not_stall_it(mine):
     watch = mine.watch("*", "f")
     wait_for(lambda: watch.out)
     mine.consul.call("PUT", "snapshot", snapshot, raw=True)
+    wait_for(lambda: "holding the old answer" in watch.log)
     agent.ask("send", "f", "3")
-    wait_for(lambda: answers(watch)[-1] == {"a": 3})
+    wait_for(lambda: answers(watch) == [{"a": 2}, {"a": 3}])
 
 
 def test_the_command_is_retried_runs_alone_and_gets_the_answer_as_data(mine, tmp_path):
@@ -132,3 +133,17 @@ def test_the_command_is_retried_runs_alone_and_gets_the_answer_as_data(mine, tmp
     wait_for(lambda: (tmp_path / "seen").read_text().endswith('{"a":9}\n'))
     assert "$(touch" in (tmp_path / "seen").read_text()
     assert not (tmp_path / "overlap").exists() and not (tmp_path / "injected").exists()
+
+
+def test_a_file_that_cannot_be_written_for_a_while_catches_up(mine, tmp_path):
+    folder = tmp_path / "out"
+    mine.fleet(web("a"))
+    assert mine.query("watch", "*", "f", "--output-file", folder / "web.json").returncode == 2
+    folder.mkdir()
+    watch = mine.watch("*", "f", "--output-file", folder / "web.json")
+    wait_for((folder / "web.json").exists)
+    folder.rename(tmp_path / "away")
+    mine.fleet(web("b"))
+    wait_for(lambda: "cannot write" in watch.log)
+    (tmp_path / "away").rename(folder)
+    wait_for(lambda: list(json.loads((folder / "web.json").read_text())) == ["a", "b"])

@@ -189,8 +189,11 @@ impl Daemon {
     }
 
     fn answer(&mut self, Asked { request, timeout, reply }: Asked) {
-        if matches!(request, Request::Update) {
+        // An import has to know which of its grains the files define, and often follows an edit at once.
+        if matches!(request, Request::Update | Request::Import(_)) {
             self.read_grains_files();
+        }
+        if matches!(request, Request::Update) {
             self.read_network();
             self.ask_system_grains();
         }

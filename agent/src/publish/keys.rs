@@ -27,9 +27,12 @@ impl<S: Store> Keys<S> {
         expected.insert(Column::Hosts);
         let mut observed = self.read_columns(&expected).await?;
         let named = plan::record(&observed).unwrap_or_default().keys;
-        let others =
-            named.iter().filter_map(|text| Column::parse(text)).filter(|column| !expected.contains(column));
-        observed.extend(self.read_columns(&others.collect()).await?);
+        let named: BTreeSet<_> = named.iter().filter_map(|text| Column::parse(text)).collect();
+        observed.extend(self.read_columns(&(&named - &expected)).await?);
+        // A key that the token may no longer read looks missing. Only deleting it shows that it is gone.
+        for column in named {
+            observed.entry(column).or_default();
+        }
         Ok(observed)
     }
 

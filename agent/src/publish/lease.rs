@@ -59,10 +59,10 @@ impl<S: Store> Lease<S> {
     }
 
     /// Tries until it has a live session.
-    pub async fn acquire(&mut self) -> Tenure {
+    pub async fn acquire(&mut self, may_adopt: bool) -> Tenure {
         let mut backoff = backoff(self.spec.ttl());
         loop {
-            let outcome = self.adopt_or_create().await;
+            let outcome = self.adopt_or_create(may_adopt).await;
             if let Some(session) = self.note(outcome) {
                 let earlier =
                     self.known.iter().map(|known| known.id.clone()).filter(|id| *id != session).collect();
@@ -72,8 +72,8 @@ impl<S: Store> Lease<S> {
         }
     }
 
-    async fn adopt_or_create(&mut self) -> Result<SessionId, Error> {
-        if let Some(last) = self.known.last().filter(|last| last.spec == self.spec)
+    async fn adopt_or_create(&mut self, may_adopt: bool) -> Result<SessionId, Error> {
+        if let Some(last) = self.known.last().filter(|last| may_adopt && last.spec == self.spec)
             && self.store.renew_session(&last.id).await?
         {
             return Ok(last.id.clone());

@@ -8,6 +8,7 @@ mod keys;
 mod lease;
 mod mirror;
 mod plan;
+mod replica;
 mod report;
 mod store;
 
@@ -19,7 +20,7 @@ use consul_mine_layout::{Column, HostId, Prefix};
 pub use desired::{Bytes, Content, Desired, Function};
 pub use lease::KnownSession;
 use lease::Lease;
-use mirror::Mirror;
+use mirror::{End, Mirror};
 pub use report::{Report, Standing};
 pub use store::{Store, Stored};
 use tokio::sync::watch;
@@ -113,17 +114,21 @@ impl<S: Store + Clone> Publisher<S> {
     }
 
     async fn publish(&mut self) -> Infallible {
+        let mut may_adopt = true;
         loop {
-            let tenure = self.lease.acquire().await;
-            tokio::select! {
+            let tenure = self.lease.acquire(may_adopt).await;
+            let end = tokio::select! {
                 biased;
-                () = self.lease.keep(&tenure.session) => {}
-                () = self.mirror.follow(&tenure) => {}
+                () = self.lease.keep(&tenure.session) => End::Gone,
+                end = self.mirror.follow(&tenure) => end,
+            };
+            may_adopt = end == End::Gone;
+            if end == End::Gone {
+                self.reports.send_modify(|report| {
+                    report.unpublish();
+                    report.sessions_lost += 1;
+                });
             }
-            self.reports.send_modify(|report| {
-                report.unpublish();
-                report.sessions_lost += 1;
-            });
             self.lease.pause().await;
         }
     }

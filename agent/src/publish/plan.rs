@@ -60,8 +60,7 @@ impl Planner<'_> {
             .chain(puts)
             .partition(|change| change.column().is_for_matching());
 
-        let stuck = held().filter(|column| self.denied.contains(column));
-        let last_record = self.record_of(desired, wanted.keys().chain(stuck));
+        let last_record = self.record_of(desired, wanted.keys().chain(self.stuck()));
         let record_change = self.put(&Column::Hosts, &last_record);
         let at_once: Vec<_> = record_change.iter().chain(&matching).chain(&data).cloned().collect();
         if self.fits(&at_once) {
@@ -84,11 +83,19 @@ impl Planner<'_> {
         self.pack(changes)
     }
 
+    /// Keys that the session may hold and the token may not touch. Only the end of the session removes them.
+    pub fn stuck(&self) -> impl Iterator<Item = &Column> {
+        self.denied.iter().filter(|column| self.holds_record() && self.observed.contains_key(column))
+    }
+
+    fn holds_record(&self) -> bool {
+        self.observed.get(&Column::Hosts).is_some_and(|record| record.session.as_ref() == Some(self.session))
+    }
+
     /// A write that moves the record's index, and so stops any earlier write that is still on its way.
     /// One that would have made the record ours needs none: it and ours cannot both pass their checks.
     pub fn fence(&self) -> Option<Write> {
-        let is_ours = self.observed.get(&Column::Hosts)?.session.as_ref() == Some(self.session);
-        let mut record = record(self.observed).filter(|_| is_ours)?;
+        let mut record = record(self.observed).filter(|_| self.holds_record())?;
         record.fence = record.fence.wrapping_add(1);
         Some(Write::Transaction(vec![Change::put(Column::Hosts, record.to_bytes().into())]))
     }

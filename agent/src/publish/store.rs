@@ -5,7 +5,7 @@ use consul_mine_client::{Client, Entry, Error, Op, Read, SessionId, SessionSpec}
 use super::Bytes;
 
 /// A key as it stands in Consul.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Stored {
     pub value: Bytes,
     pub flags: u64,

@@ -208,10 +208,8 @@ impl Store for Consul {
     async fn snapshot(&self, keys: Vec<String>) -> Result<Vec<(String, Stored)>, Error> {
         assert!(keys.len() <= MAX_TXN_OPS);
         self.call(false, |world| {
-            Ok(keys
-                .into_iter()
-                .filter_map(|key| Some((key.clone(), world.data.keys.get(&key)?.clone())))
-                .collect())
+            let readable = keys.into_iter().filter(|key| !(world.denies_index && key.contains("/index/")));
+            Ok(readable.filter_map(|key| Some((key.clone(), world.data.keys.get(&key)?.clone()))).collect())
         })
         .await
     }

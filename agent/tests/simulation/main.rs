@@ -209,6 +209,17 @@ async fn lost_data(consul: Consul, seed: u64) {
     recovers_rests_and_expires(&consul, &mut host).await;
 }
 
+/// The token loses and regains its rights to the index, whose keys then look missing to it.
+async fn changing_rights(consul: Consul, seed: u64) {
+    let mut host = Host::new(&consul, seed);
+    for _ in 0..STEPS {
+        consul.0.borrow_mut().denies_index = host.rng.bool();
+        assert!(host.send().await && host.is_shown());
+        pass(&consul, 0..20_000).await;
+    }
+    recovers_rests_and_expires(&consul, &mut host).await;
+}
+
 /// Someone overwrites, releases and deletes keys.
 async fn tampering(consul: Consul, seed: u64) {
     let mut host = Host::new(&consul, seed);
@@ -276,6 +287,11 @@ fn a_bad_network_costs_nothing() {
 #[test]
 fn lost_data_is_repaired() {
     simulate(0..1500, lost_data);
+}
+
+#[test]
+fn a_change_of_rights_leaves_no_wrong_key() {
+    simulate(0..200, changing_rights);
 }
 
 #[test]

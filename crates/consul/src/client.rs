@@ -112,7 +112,16 @@ impl Client {
 
     /// `what` names the thing asked for, should the token be denied.
     pub(crate) async fn send(&self, request: RequestBuilder, what: &str) -> Result<Reply<'_>, Error> {
-        let turn = self.shared.in_flight.acquire().await.ok();
+        self.send_with(self.shared.in_flight.acquire().await.ok(), request, what).await
+    }
+
+    /// A blocking query goes with no `turn`, which it would keep from the other requests for its whole wait.
+    pub(crate) async fn send_with<'a>(
+        &'a self,
+        turn: Option<SemaphorePermit<'a>>,
+        request: RequestBuilder,
+        what: &str,
+    ) -> Result<Reply<'a>, Error> {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let reply = Reply { response, client: self, _turn: turn };
         let denied = |text| Error::Denied { what: what.to_owned(), text };

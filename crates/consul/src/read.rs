@@ -104,7 +104,7 @@ impl Client {
         let path = format!("kv/{name}?keys&separator=/&index={index}&wait={}ms", wait.as_millis());
         // Consul adds up to a sixteenth to the wait.
         let request = self.read_request(Method::GET, &path).timeout(wait + wait / 16 + self.deadline());
-        let reply = self.send(request, &format!("watching {folder}")).await?;
+        let reply = self.send_with(None, request, &format!("watching {folder}")).await?;
         let change =
             Change { index: reply.number("X-Consul-Index")?, is_empty: reply.is(StatusCode::NOT_FOUND) };
         // Reading the body frees the connection for the next wait.

@@ -7,7 +7,6 @@ use std::net::IpAddr;
 
 use consul_mine_layout::HostId;
 
-use super::Form;
 use super::text::members;
 use crate::read::Host;
 
@@ -20,15 +19,7 @@ pub fn address(id: &HostId, host: &Host) -> Option<String> {
     (is_plain_name(&text) || text.parse::<IpAddr>().is_ok()).then_some(text)
 }
 
-/// Why a host cannot go into this form.
-pub fn unusable(id: &HostId, host: &Host, form: Form) -> Option<&'static str> {
-    if form == Form::Ansible && !is_plain_name(id.as_str()) {
-        return Some("Ansible would not read its id as a plain name");
-    }
-    address(id, host).is_none().then_some("it has no IP address or host name to be reached at")
-}
-
-fn is_plain_name(text: &str) -> bool {
+pub fn is_plain_name(text: &str) -> bool {
     text.starts_with(char::is_alphanumeric)
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '-' | '_'))
 }

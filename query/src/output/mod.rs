@@ -6,12 +6,13 @@ mod prometheus;
 mod report;
 mod text;
 
-pub use address::unusable;
 use consul_mine_cli::{Failure, json_line, json_pretty};
+use consul_mine_layout::HostId;
 use serde::Serialize;
 pub use text::{cell, table};
 
 use crate::answer::Answer;
+use crate::read::Host;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Form {
@@ -40,6 +41,24 @@ pub struct Style {
 impl Form {
     pub fn is_for_other_tools(self) -> bool {
         matches!(self, Self::Ansible | Self::Prometheus)
+    }
+}
+
+/// Why a host cannot go into a form. It then does not count towards `--min-hosts` either.
+pub fn unusable(id: &HostId, host: &Host, form: Form) -> Option<&'static str> {
+    match form {
+        Form::Lines
+            if host.has_values() && host.values().all(|value| text::members(&value.parse()).is_empty()) =>
+        {
+            Some("its value is an empty list, which makes no line")
+        }
+        Form::Ansible if !address::is_plain_name(id.as_str()) => {
+            Some("Ansible would not read its id as a plain name")
+        }
+        Form::Ansible | Form::Prometheus if address::address(id, host).is_none() => {
+            Some("it has no IP address or host name to be reached at")
+        }
+        _ => None,
     }
 }
 

@@ -22,6 +22,8 @@ pub struct Found {
 pub struct Host {
     /// By the function's position among the wanted ones.
     values: Vec<(usize, Json)>,
+    /// The index at which the latest of the values was written.
+    pub written_at: u64,
     pub restricted: Vec<usize>,
     pub grains: Option<Json>,
     /// `None` unless it is wanted and can be read.
@@ -29,10 +31,14 @@ pub struct Host {
 }
 
 /// Valid JSON, kept as text. As trees, the values of a fleet would take ten times the memory.
-#[derive(Debug)]
+#[derive(Debug, Hash)]
 pub struct Json(Vec<u8>);
 
 impl Json {
+    fn new(bytes: Vec<u8>) -> serde_json::Result<Self> {
+        serde_json::from_slice::<Value>(&bytes).map(|_| Self(bytes))
+    }
+
     pub fn parse(&self) -> Value {
         serde_json::from_slice(&self.0).expect("it was parsed once before")
     }
@@ -49,6 +55,10 @@ impl Host {
         self.values.iter().find(|(own, _)| *own == function).map(|(_, value)| value)
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &Json> {
+        self.values.iter().map(|(_, value)| value)
+    }
+
     pub fn has_values(&self) -> bool {
         !self.values.is_empty()
     }
@@ -62,18 +72,21 @@ impl Found {
             self.warnings.push(format!("{} was left out: {why}", plan.prefix.key(&column, &id)))
         };
         let corrupt = |cause: &dyn std::fmt::Display| format!("it is corrupt ({cause})");
-        let mut host = Host { restricted: row.restricted, ..Host::default() };
+        let mut host = Host { restricted: row.restricted, written_at: row.written_at, ..Host::default() };
         match row.judgement {
             Some(Judgement::Corrupt(cause)) => {
                 return skip(Column::Grains, format!("{}, so its host cannot be matched", corrupt(&cause)));
             }
-            Some(Judgement::Matches { kept_grains }) => host.grains = kept_grains.map(Json),
+            Some(Judgement::Matches { kept_grains }) => match kept_grains.map(Json::new).transpose() {
+                Ok(grains) => host.grains = grains,
+                Err(error) => return skip(Column::Grains, corrupt(&error)),
+            },
             Some(Judgement::Differs) => return,
             None => {}
         }
         for (function, bytes) in row.values {
-            match serde_json::from_slice::<Value>(&bytes) {
-                Ok(_) => host.values.push((function, Json(bytes))),
+            match Json::new(bytes) {
+                Ok(value) => host.values.push((function, value)),
                 Err(error) => skip(Column::Data(plan.want.functions[function].clone()), corrupt(&error)),
             }
         }

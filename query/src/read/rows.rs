@@ -23,6 +23,8 @@ pub struct Row {
     index: Bits,
     /// The values of the wanted functions, by their position.
     pub values: Vec<(usize, Vec<u8>)>,
+    /// The highest `ModifyIndex` among the values.
+    pub written_at: u64,
     pub restricted: Vec<usize>,
     pub record: Option<Vec<u8>>,
     pub judgement: Option<Judgement>,
@@ -118,7 +120,10 @@ impl<'a> Rows<'a> {
                 row.index.matched |= bits.matched;
                 row.index.in_doubt |= bits.in_doubt;
             }
-            Meaning::Value(function) => row.values.push((function, entry.value())),
+            Meaning::Value(function) => {
+                row.values.push((function, entry.value()));
+                row.written_at = row.written_at.max(entry.modify_index);
+            }
             Meaning::Restricted(function) => row.restricted.push(function),
             Meaning::Record => {
                 row.record = Some(if self.plan.want.records { entry.value() } else { Vec::new() })

@@ -1,6 +1,6 @@
 //! Decides when a new answer may be shown. No I/O, and no clock of its own.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use consul_mine_layout::HostId;
@@ -12,11 +12,28 @@ const MAX_SETTLES: u32 = 10;
 const TOGETHER: Duration = Duration::from_secs(10);
 /// Fewer than this, one by one, are no sign of a common cause.
 const MIN_CASCADE: usize = 3;
+/// Agents retry this often at most, so after an outage they are all back once nobody has come for this long.
+const REFILL: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug, PartialEq)]
 pub struct Draft {
     pub text: String,
-    pub ids: BTreeSet<HostId>,
+    pub hosts: BTreeMap<HostId, Version>,
+}
+
+/// Which value of a host this is.
+#[derive(Clone, Copy, Default)]
+pub struct Version {
+    pub written_at: u64,
+    pub digest: u64,
+}
+
+impl Draft {
+    /// Whether the host is missing, or has gone back to a value from before `version`.
+    fn lacks(&self, id: &HostId, version: Version) -> bool {
+        self.hosts
+            .get(id)
+            .is_none_or(|own| own.written_at < version.written_at && own.digest != version.digest)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -80,11 +97,14 @@ impl Gate {
         let mut events = Vec::from_iter(self.weigh_loss(&draft, now));
         let was_too_few = self.pending.as_ref().is_some_and(|pending| self.is_too_few(&pending.draft));
         if self.is_too_few(&draft) && !was_too_few {
-            events.push(Event::TooFew(draft.ids.len()));
+            events.push(Event::TooFew(draft.hosts.len()));
         }
         self.pending = match self.pending.take() {
-            _ if self.shown.as_ref().is_some_and(|shown| shown.text == draft.text) => None,
-            Some(pending) if pending.draft == draft => Some(pending),
+            _ if self.shown.as_ref().is_some_and(|shown| shown.text == draft.text) => {
+                self.shown = Some(draft);
+                None
+            }
+            Some(pending) if pending.draft.text == draft.text => Some(Pending { draft, ..pending }),
             Some(pending) if !was_too_few && !was_held => {
                 Some(Pending { draft, last_change: now, ..pending })
             }
@@ -94,10 +114,12 @@ impl Gate {
     }
 
     fn weigh_loss(&mut self, draft: &Draft, now: Instant) -> Option<Event> {
-        let shaken = std::mem::take(&mut self.shaken);
-        let shown = &self.shown.as_ref()?.ids;
-        self.departed.retain(|id, left| now < *left + TOGETHER && !draft.ids.contains(id));
-        let (missing, earlier) = (shown.difference(&draft.ids).count(), self.departed.len());
+        let shown = &self.shown.as_ref()?.hosts;
+        self.departed.retain(|id, left| now < *left + TOGETHER && !draft.hosts.contains_key(id));
+        let lacking: Vec<_> = shown.iter().filter(|(id, version)| draft.lacks(id, **version)).collect();
+        let is_rolled_back = lacking.iter().any(|(id, _)| draft.hosts.contains_key(*id));
+        let shaken = std::mem::take(&mut self.shaken) || is_rolled_back;
+        let (missing, earlier) = (lacking.len(), self.departed.len());
         let is_most = 2 * missing > shown.len();
         let is_cascade = missing + earlier >= MIN_CASCADE && 2 * (missing + earlier) > shown.len() + earlier;
         match self.hold {
@@ -105,7 +127,7 @@ impl Gate {
                 .then_some(Event::AllBack),
             Hold::None if shaken || is_most || is_cascade => {
                 self.hold = Hold::Until(now + self.rules.grace);
-                Some(Event::Holding { missing, of: shown.len() })
+                Some(Event::Holding { missing: missing + earlier, of: shown.len() + earlier })
             }
             _ => None,
         }
@@ -117,7 +139,12 @@ impl Gate {
             return Some(end);
         }
         let pending = self.pending.as_ref().filter(|pending| !self.is_too_few(&pending.draft))?;
-        let settle = if self.shown.is_some() { self.rules.settle } else { Duration::ZERO };
+        let settle = match self.shown {
+            Some(_) => self.rules.settle,
+            // With no earlier answer to compare, only time tells whether Consul is still filling up.
+            None if self.shaken => self.rules.settle.max(REFILL),
+            None => Duration::ZERO,
+        };
         Some((pending.last_change + settle).min(pending.first_change + settle * MAX_SETTLES))
     }
 
@@ -129,14 +156,19 @@ impl Gate {
         }
         let draft = self.pending.take()?.draft;
         if std::mem::replace(&mut self.hold, Hold::None) == Hold::None {
-            let left = self.shown.iter().flat_map(|shown| shown.ids.difference(&draft.ids));
+            let left = self
+                .shown
+                .iter()
+                .flat_map(|shown| shown.hosts.keys())
+                .filter(|id| !draft.hosts.contains_key(*id));
             self.departed.extend(left.map(|id| (id.clone(), now)));
         }
+        self.shaken &= self.shown.is_some();
         Some(Event::Show(self.shown.insert(draft).text.clone()))
     }
 
     fn is_too_few(&self, draft: &Draft) -> bool {
-        draft.ids.len() < self.rules.min_hosts
+        draft.hosts.len() < self.rules.min_hosts
     }
 }
 

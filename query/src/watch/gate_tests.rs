@@ -14,12 +14,11 @@ fn play(min_hosts: usize, steps: &[(u64, &str)]) -> Vec<(u64, Event)> {
                 gate.lose_sight();
                 continue;
             }
-            let ids = hosts.chars().map(|letter| letter.to_string().parse().unwrap()).collect();
-            log.extend(
-                gate.offer(Draft { text: hosts.to_string(), ids }, now)
-                    .into_iter()
-                    .map(|event| (millis, event)),
-            );
+            // A capital is the same host with an older value.
+            let version = |letter: char| Version { written_at: letter.into(), digest: letter.into() };
+            let host = |letter: char| (letter.to_lowercase().to_string().parse().unwrap(), version(letter));
+            let draft = Draft { text: hosts.to_string(), hosts: hosts.chars().map(host).collect() };
+            log.extend(gate.offer(draft, now).into_iter().map(|event| (millis, event)));
         }
         log.extend(std::iter::from_fn(|| gate.poll(now)).map(|event| (millis, event)));
     }
@@ -56,7 +55,7 @@ fn hosts_that_expire_one_by_one_do_not_drain_the_answer() {
         play(1, &[(0, "abcde"), (1000, "abcd"), (2000, "abc"), (3000, "ab"), (4000, "a"), (9000, "abcde")]);
     assert_eq!(
         log[2..],
-        [(2250, show("abc")), (3000, Holding { missing: 1, of: 3 }), (9000, AllBack), (9250, show("abcde"))]
+        [(2250, show("abc")), (3000, Holding { missing: 3, of: 5 }), (9000, AllBack), (9250, show("abcde"))]
     );
 }
 
@@ -84,4 +83,16 @@ fn too_few_hosts_are_never_shown() {
     let log = play(2, &[(0, "a"), (1000, "ab"), (2000, ""), (50_000, "b"), (60_000, "bc")]);
     let shown: Vec<_> = log.into_iter().filter(|(_, event)| matches!(event, Show(_))).collect();
     assert_eq!(shown, [(1000, show("ab")), (60_250, show("bc"))]);
+}
+
+#[test]
+fn a_value_that_was_rolled_back_is_held_until_it_is_repaired() {
+    let log = play(1, &[(0, "abc"), (1000, "aBc"), (9000, "abc")]);
+    assert_eq!(log[1..], [(1000, Holding { missing: 1, of: 3 }), (9000, AllBack)]);
+}
+
+#[test]
+fn a_watch_that_starts_in_an_outage_waits_for_the_refill() {
+    let log = play(1, &[(0, "!"), (1000, "a"), (3000, "abc"), (9000, "ab")]);
+    assert_eq!(log, [(8000, show("abc")), (9250, show("ab"))]);
 }

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use crate::warn;
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
+const SLOW: Duration = Duration::from_secs(30);
 
 pub struct Hook {
     pub command: String,
@@ -21,6 +22,7 @@ pub struct Hook {
 }
 
 impl Hook {
+    /// Returns when the answers end, once a run in progress has.
     pub async fn follow(self, mut answers: watch::Receiver<String>) {
         while answers.changed().await.is_ok() {
             let mut backoff = Backoff::new(MAX_RETRY_DELAY);
@@ -34,7 +36,9 @@ impl Hook {
                 let delay = backoff.next(fastrand::f64());
                 warn(format_args!("the command failed ({problem}); trying again in {delay:.1?}"));
                 // A new answer may be just what it was missing.
-                let _ = timeout(delay, answers.changed()).await;
+                if let Ok(Err(_)) = timeout(delay, answers.changed()).await {
+                    return;
+                }
             }
         }
     }
@@ -45,12 +49,16 @@ impl Hook {
             .args(["-c", &self.command])
             .stdin(Stdio::piped())
             .stdout(stdout)
+            .kill_on_drop(true)
             .spawn()?;
         // A command need not read its input, and may leave a child behind that holds the pipe open.
         let feeder = child
             .stdin
             .take()
             .map(|mut input| tokio::spawn(async move { input.write_all(answer.as_bytes()).await }));
+        if timeout(SLOW, child.wait()).await.is_err() {
+            warn(format_args!("the command has been running for {SLOW:?}, and newer answers wait for it"));
+        }
         let status = child.wait().await;
         feeder.inspect(tokio::task::JoinHandle::abort);
         status

@@ -3,22 +3,29 @@
 mod gate;
 mod hook;
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::pin::pin;
+use std::time::Duration;
 
 use consul_mine_cli::{Exit, Failure, format_duration, note, print, replace_file};
 use futures_util::StreamExt;
-use gate::{Draft, Event, Gate, Rules};
+use gate::{Draft, Event, Gate, Rules, Version};
 use hook::Hook;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::follow::{Update, follow};
 use crate::mine::Mine;
 use crate::output::{self, Form, Style};
+use crate::read::Host;
 use crate::request::Request;
 use crate::{args, warn, warn_all};
+
+/// How long a running command has to finish when the watch ends.
+const HOOK_PATIENCE: Duration = Duration::from_secs(3);
+const WRITE_RETRY: Duration = Duration::from_secs(1);
 
 struct Watcher<'a> {
     request: &'a Request,
@@ -28,6 +35,9 @@ struct Watcher<'a> {
     /// `None` until the first read succeeds.
     warnings: Option<Vec<String>>,
     outage: Option<Exit>,
+    has_written: bool,
+    /// An answer that could not be written, and when to try again.
+    unwritten: Option<(Instant, String)>,
 }
 
 pub async fn run(mine: &Mine, request: &Request, flags: args::Watch) -> Result<(), Failure> {
@@ -41,32 +51,47 @@ pub async fn run(mine: &Mine, request: &Request, flags: args::Watch) -> Result<(
         shown: watch::Sender::default(),
         warnings: None,
         outage: None,
+        has_written: false,
+        unwritten: None,
     };
-    if let Some(command) = flags.exec.clone() {
-        tokio::spawn(
-            Hook { command, stdout_is_taken: flags.output_file.is_none() }.follow(watcher.shown.subscribe()),
-        );
+    let hook =
+        flags.exec.clone().map(|command| Hook { command, stdout_is_taken: flags.output_file.is_none() });
+    let hook = hook.map(|hook| tokio::spawn(hook.follow(watcher.shown.subscribe())));
+    let outcome = tokio::select! {
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+        outcome = watcher.run(mine) => outcome,
+    };
+    drop(watcher);
+    // A command that outlived us could run beside the one that the next watch starts.
+    if let Some(mut hook) = hook
+        && timeout(HOOK_PATIENCE, &mut hook).await.is_err()
+    {
+        hook.abort();
+        let _ = hook.await;
     }
-    let mut updates = pin!(follow(mine, request));
-    loop {
-        let deadline = watcher.gate.deadline();
-        let events = tokio::select! {
-            _ = terminate.recv() => return Ok(()),
-            _ = interrupt.recv() => return Ok(()),
-            Some(update) = updates.next() => watcher.take(update)?,
-            () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {
-                watcher.gate.poll(Instant::now()).into_iter().collect()
-            }
-        };
-        for event in events {
-            if !watcher.act(event)? {
-                return Ok(());
-            }
-        }
-    }
+    outcome
 }
 
 impl Watcher<'_> {
+    /// Returns when nobody reads standard output any more.
+    async fn run(&mut self, mine: &Mine) -> Result<(), Failure> {
+        let mut updates = pin!(follow(mine, self.request));
+        loop {
+            let (deadline, retry) = (self.gate.deadline(), self.unwritten.as_ref().map(|(at, _)| *at));
+            let events = tokio::select! {
+                Some(update) = updates.next() => self.take(update)?,
+                () = until(deadline) => self.gate.poll(Instant::now()).into_iter().collect(),
+                () = until(retry) => self.unwritten.iter().map(|(_, text)| Event::Show(text.clone())).collect(),
+            };
+            for event in events {
+                if !self.act(event)? {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
     fn take(&mut self, Update { answer, shaken }: Update) -> Result<Vec<Event>, Failure> {
         let mut answer = match answer {
             Ok(answer) => answer,
@@ -96,21 +121,14 @@ impl Watcher<'_> {
             self.gate.shake();
         }
         let text = output::render(&answer, Style { one_line: true, ..self.request.style });
-        Ok(self.gate.offer(Draft { text, ids: answer.hosts.into_keys().collect() }, Instant::now()))
+        let hosts = answer.hosts.into_iter().map(|(id, host)| (id, version(&host))).collect();
+        Ok(self.gate.offer(Draft { text, hosts }, Instant::now()))
     }
 
     /// False when nobody reads standard output any more.
     fn act(&mut self, event: Event) -> Result<bool, Failure> {
         match event {
-            Event::Show(text) => {
-                let document_start = if self.request.style.form == Form::Yaml { "---\n" } else { "" };
-                match &self.flags.output_file {
-                    Some(file) => write_file(file, &text)?,
-                    None if print(&format!("{document_start}{text}"))? => {}
-                    None => return Ok(false),
-                }
-                self.shown.send_replace(text);
-            }
+            Event::Show(text) => return self.show(text),
             Event::TooFew(count) => {
                 warn(format_args!(
                     "holding back an answer of {count} host(s), fewer than --min-hosts {}",
@@ -118,7 +136,8 @@ impl Watcher<'_> {
                 ));
             }
             Event::Holding { missing, of } => warn(format_args!(
-                "{missing} of {of} hosts vanished together or with Consul; holding the old answer for up to {} while they republish",
+                "{missing} of {of} hosts vanished together, or Consul lost their data; holding the old answer \
+                 for up to {} while they republish",
                 format_duration(self.flags.grace)
             )),
             Event::AllBack => tell("all hosts are back"),
@@ -126,6 +145,40 @@ impl Watcher<'_> {
         }
         Ok(true)
     }
+
+    fn show(&mut self, text: String) -> Result<bool, Failure> {
+        let document_start = if self.request.style.form == Form::Yaml { "---\n" } else { "" };
+        let is_retry = self.unwritten.take().is_some();
+        match self.flags.output_file.as_ref().map(|file| write_file(file, &text)) {
+            // A file that could never be written is a mistake. Later, a full disk may pass.
+            Some(Err(failure)) if !self.has_written => return Err(failure),
+            Some(Err(failure)) => {
+                if !is_retry {
+                    warn(format_args!("{failure}; trying again"));
+                }
+                self.unwritten = Some((Instant::now() + WRITE_RETRY, text));
+                return Ok(true);
+            }
+            Some(Ok(())) => self.has_written = true,
+            None if print(&format!("{document_start}{text}"))? => {}
+            None => return Ok(false),
+        }
+        self.shown.send_replace(text);
+        Ok(true)
+    }
+}
+
+async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => std::future::pending().await,
+    }
+}
+
+fn version(host: &Host) -> Version {
+    let mut hasher = DefaultHasher::new();
+    host.values().for_each(|value| value.hash(&mut hasher));
+    Version { written_at: host.written_at, digest: hasher.finish() }
 }
 
 fn write_file(file: &Path, text: &str) -> Result<(), Failure> {

@@ -4,15 +4,16 @@ import json
 
 import pytest
 
-from harness import ROOT, Daemon, run
+from harness import ROOT, Daemon, clean_env, run
 
 
 @pytest.mark.timeout(900)
 def test_the_installed_programs_publish_and_answer(mine, tmp_path):
     install = ["cargo", "install", "--locked", "--git", ROOT.as_uri(), "consul-mine", "consul-mine-agent"]
-    # The dependencies are compiled there already. nice: clusters with deadlines to keep run beside this.
-    places = ["--root", tmp_path, "--target-dir", ROOT / "target"]
-    done = run("nice", *install, *places, cwd=tmp_path, timeout=840)
+    # Share the checkout's compiled dependencies, but not its programs, which an install would move away.
+    env = clean_env(CARGO_BUILD_BUILD_DIR=ROOT / "target", CARGO_TARGET_DIR=tmp_path / "target")
+    # One package alone has other features than the workspace, so some dependencies are compiled again.
+    done = run(*install, "--debug", "--root", tmp_path, cwd=tmp_path, env=env, timeout=840)
     assert done.returncode == 0, done.stderr
     programs = tmp_path / "bin"
     assert sorted(file.name for file in programs.iterdir()) == ["consul-mine", "consul-mine-agent"]

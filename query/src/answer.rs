@@ -23,7 +23,8 @@ pub enum Shape {
 
 pub struct Answer<'a> {
     pub request: &'a Request,
-    pub hosts: BTreeMap<HostId, Host>,
+    /// Sorted by id.
+    pub hosts: Vec<(HostId, Host)>,
     pub warnings: Vec<String>,
 }
 
@@ -33,7 +34,7 @@ impl<'a> Answer<'a> {
         if request.style.form != Form::Report && !request.want.functions.is_empty() {
             answer.drop_restricted();
         }
-        answer.hosts.retain(|id, host| {
+        answer.hosts.retain(|(id, host)| {
             let problem = output::unusable(id, host, request.style.form);
             answer.warnings.extend(problem.map(|problem| format!("{id} was left out: {problem}")));
             problem.is_none()
@@ -50,7 +51,7 @@ impl<'a> Answer<'a> {
                 self.warnings.push(format!("no matching host publishes {name}"));
             }
         }
-        self.hosts.retain(|_, host| host.has_values());
+        self.hosts.retain(|(_, host)| host.has_values());
     }
 
     pub fn is_enough(&self) -> bool {
@@ -66,7 +67,7 @@ impl<'a> Answer<'a> {
     }
 
     pub fn restricted(&self, function: usize) -> impl Iterator<Item = &HostId> {
-        self.hosts.iter().filter(move |(_, host)| host.restricted.contains(&function)).map(|(id, _)| id)
+        self.hosts.iter().filter(move |(_, host)| host.restricts(function)).map(|(id, _)| id)
     }
 }
 
@@ -81,7 +82,7 @@ impl Serialize for Answer<'_> {
                     .map(|(position, name)| (name, self.values(position).collect::<BTreeMap<_, _>>()));
                 to.collect_map(all.filter(|(_, values)| !values.is_empty()))
             }
-            Shape::Hosts => to.collect_seq(self.hosts.keys()),
+            Shape::Hosts => to.collect_seq(self.hosts.iter().map(|(id, _)| id)),
             Shape::Grains => to.collect_map(self.hosts.iter().map(|(id, host)| (id, &host.grains))),
         }
     }

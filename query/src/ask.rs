@@ -71,7 +71,7 @@ async fn hint(mine: &Mine, answer: &Answer<'_>) -> Option<String> {
         return Some(NO_MATCH.into());
     }
     let names = functions.iter().map(FunctionName::as_str).collect::<Vec<_>>().join(" or ");
-    let records = || matching.values().filter_map(|host| host.record.as_deref());
+    let records = || matching.iter().filter_map(|(_, host)| host.record.as_deref());
     let published = || records().flat_map(|record| record.functions.keys());
     let mut hint = format!("{} live host(s) match the target", matching.len());
     if published().any(|name| functions.contains(name)) {

@@ -34,7 +34,7 @@ pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) 
     let want = Want { grains: KeepGrains::All, records: true, ..Want::default() };
     let found = mine.read(&Target::only(id.as_str()), &want).await?;
     warn_all(&found.warnings);
-    let host = found.hosts.get(id);
+    let host = found.hosts.first().map(|(_, host)| host);
     let mut explanation = Explanation { alive: host.is_some(), id, matches: false, terms: Vec::new() };
     if let Some(Value::Object(grains)) = host.and_then(|host| host.grains.as_ref()).map(Json::parse) {
         explanation.matches = target.matches(id.as_str(), &grains).map_err(Failure::usage)?;

@@ -27,7 +27,7 @@ pub async fn run(mine: &Mine, target: &Target, common: &Common) -> Result<(), Fa
         return Err(Failure::new(Exit::No, message));
     }
     let mut tallies = BTreeMap::<&FunctionName, Tally>::new();
-    for record in found.hosts.values().filter_map(|host| host.record.as_deref()) {
+    for record in found.hosts.iter().filter_map(|(_, host)| host.record.as_deref()) {
         for (name, health) in &record.functions {
             let tally = tallies.entry(name).or_default();
             tally.hosts += usize::from(record.publishes(name));

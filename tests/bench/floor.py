@@ -22,7 +22,7 @@ def _recurse(start: str) -> Request:
 
 
 def plans(case: Case, ids: list[str]) -> list[list[Request]]:
-    """Every way to read the answer that could be the cheapest. They know its ids, which a query does not."""
+    """Every way to read the answer that could be the cheapest. A plan learns the ids from its first read."""
     data, folders = f"mine/data/{case.function}/", [f"mine/{folder}" for folder in case.folders]
     shared = data + os.path.commonprefix(ids)
     by_name = [
@@ -35,7 +35,7 @@ def plans(case: Case, ids: list[str]) -> list[list[Request]]:
     if not folders:
         return values
     selections = [_recurse(folders[0])] if len(folders) == 1 else [_transaction("get-tree", folders)]
-    return [[_transaction("get-tree", [shared, *folders])], *(selections + reads for reads in values)]
+    return [[_transaction("get-tree", [data, *folders])], *(selections + reads for reads in values)]
 
 
 def read(connection: http.client.HTTPConnection, plan: list[Request]) -> None:

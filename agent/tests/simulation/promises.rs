@@ -19,9 +19,12 @@ pub fn disagreement(keys: &Keys) -> Option<String> {
     let Some(record) = held.get(&Column::Hosts) else {
         return (!held.is_empty()).then(|| "keys with no record".into());
     };
+    // Keys that the token cannot delete stay with the earlier session until that is ended.
+    let own = held.iter().filter(|(_, stored)| stored.session == record.session);
     let named = HostRecord::parse(&record.value).unwrap_or_default().keys;
-    if let Some(column) =
-        held.keys().find(|column| **column != Column::Hosts && !named.contains(&column.to_string()))
+    if let Some(column) = own
+        .map(|(column, _)| column)
+        .find(|column| **column != Column::Hosts && !named.contains(&column.to_string()))
     {
         return Some(format!("the record does not name {column}"));
     }

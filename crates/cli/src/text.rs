@@ -43,10 +43,10 @@ pub fn json_pretty(value: &impl Serialize) -> String {
 fn finish_json(json: serde_json::Result<String>) -> String {
     let json = json.expect("what we print has only text keys");
     // serde_json escapes what comes before the space. The rest can only stand inside a string.
-    match escape(&json, |c| c > ' ' && is_unsafe(c)) {
-        Cow::Borrowed(_) => json + "\n",
-        Cow::Owned(escaped) => escaped + "\n",
+    if json.is_ascii() && !json.contains('\u{7f}') {
+        return json + "\n";
     }
+    escape(&json, |c| c > ' ' && is_unsafe(c)).into_owned() + "\n"
 }
 
 /// Control characters, line separators, and the marks that reorder text.

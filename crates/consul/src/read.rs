@@ -14,6 +14,9 @@ use crate::results::Results;
 use crate::write::{WireOp, body, rolled_back};
 use crate::{Client, Error, OpError};
 
+/// A reply is parsed in pieces that stay in the processor's cache.
+const PIECE_BYTES: usize = 64 * 1024;
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Read {
     Key(String),
@@ -67,7 +70,9 @@ impl Client {
             self.check_staleness(&reply)?;
             let mut results = Results::default();
             while let Some(chunk) = reply.response.chunk().await.map_err(|error| self.unreachable(&error))? {
-                results.feed(&chunk, &mut found).map_err(|error| self.not_consul(error))?;
+                for piece in chunk.chunks(PIECE_BYTES) {
+                    results.feed(piece, &mut found).map_err(|error| self.not_consul(error))?;
+                }
             }
             return if results.is_complete() {
                 Ok(())

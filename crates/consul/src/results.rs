@@ -28,32 +28,34 @@ struct Item<'a> {
 impl Results {
     pub fn feed(&mut self, chunk: &[u8], found: &mut impl FnMut(Entry)) -> Result<(), serde_json::Error> {
         self.unread.extend_from_slice(chunk);
-        let mut rest = self.unread.as_slice();
+        // Checked once here rather than for each field. A character that is cut in two waits for the next chunk.
+        let text = std::str::from_utf8(&self.unread)
+            .or_else(|error| std::str::from_utf8(&self.unread[..error.valid_up_to()]));
+        let text = text.unwrap_or_default();
+        let mut rest = text;
         if self.place == Place::Before {
-            const NAME: &[u8] = b"\"Results\":";
-            let Some(at) = memchr::memmem::find(rest, NAME) else { return Ok(()) };
-            (self.place, rest) = match rest[at + NAME.len()..].trim_ascii_start() {
-                [b'[', list @ ..] => (Place::Inside, list),
-                [b'n', b'u', b'l', b'l', after @ ..] => (Place::After, after),
-                _ => return Ok(()),
+            let value = rest.split_once("\"Results\":").map_or("", |(_, value)| value.trim_ascii_start());
+            (self.place, rest) = match value.strip_prefix('[') {
+                Some(list) => (Place::Inside, list),
+                None if value.starts_with("null") => (Place::After, ""),
+                None => return Ok(()),
             };
         }
         while self.place == Place::Inside {
-            match rest.trim_ascii_start() {
-                [b']', ..] => self.place = Place::After,
-                [b',', after @ ..] => rest = after,
-                start => {
-                    let mut items = serde_json::Deserializer::from_slice(start).into_iter::<Item>();
-                    match items.next() {
-                        Some(Ok(item)) => found(item.entry),
-                        Some(Err(error)) if !error.is_eof() => return Err(error),
-                        _ => break,
-                    }
-                    rest = &start[items.byte_offset()..];
-                }
+            rest = rest.trim_start_matches([',', ' ', '\n', '\r', '\t']);
+            if rest.starts_with(']') {
+                self.place = Place::After;
+                break;
             }
+            let mut items = serde_json::Deserializer::from_str(rest).into_iter::<Item>();
+            match items.next() {
+                Some(Ok(item)) => found(item.entry),
+                Some(Err(error)) if !error.is_eof() => return Err(error),
+                _ => break,
+            }
+            rest = &rest[items.byte_offset()..];
         }
-        self.unread.drain(..self.unread.len() - rest.len());
+        self.unread.drain(..text.len() - rest.len());
         Ok(())
     }
 

@@ -31,13 +31,19 @@ fn escape_bytes(text: &str) -> String {
     out
 }
 
+/// Every character that a segment can start with.
+pub fn initials() -> impl Iterator<Item = char> {
+    (0..=127).filter(|byte| is_plain(*byte) || *byte == b'=').map(char::from)
+}
+
 fn is_plain(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'.' | b'-')
 }
 
 /// The text of a segment. `None` unless [`escape`] wrote it, so that no two keys name one host.
 pub fn unescape(segment: &str) -> Option<Cow<'_, str>> {
-    if segment.bytes().all(is_plain) {
+    // A fold, unlike `all`, looks at many bytes at a time.
+    if segment.bytes().fold(true, |plain, byte| plain & is_plain(byte)) {
         return (!matches!(segment, "" | ".") && !segment.contains("..")).then_some(segment.into());
     }
     if segment == "=" {

@@ -12,8 +12,10 @@ const MAX_PADDING: usize = 60;
 
 pub fn lines(answer: &Answer) -> String {
     let values: Vec<Value> = match answer.request.shape {
-        Shape::Hosts => answer.hosts.keys().map(|id| id.as_str().into()).collect(),
-        Shape::Grains => answer.hosts.values().flat_map(grains).map(|(_, value)| value).collect(),
+        Shape::Hosts => answer.hosts.iter().map(|(id, _)| id.as_str().into()).collect(),
+        Shape::Grains => {
+            answer.hosts.iter().flat_map(|(_, host)| grains(host)).map(|(_, value)| value).collect()
+        }
         _ => {
             answer.functions().flat_map(|(at, _)| answer.values(at)).map(|(_, value)| value.parse()).collect()
         }

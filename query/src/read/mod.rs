@@ -5,29 +5,29 @@
 
 mod found;
 mod grains;
+mod host;
 mod plan;
 mod rows;
 mod scope;
 mod source;
 mod span;
 
-use std::collections::{HashMap, HashSet};
-
 use consul_mine_client::{Error, Read};
 use consul_mine_layout::{Column, FunctionName, Prefix};
 use consul_mine_target::{Runaway, Target};
-pub use found::{Found, Host, Json};
+pub use found::Found;
 use futures_util::future::{try_join, try_join_all};
 use futures_util::{StreamExt, TryStreamExt, stream};
+pub use host::{Host, Json};
 use plan::{Plan, Strategy};
-use rows::{Row, Rows};
+use rows::{Rows, Table};
 use scope::Scope;
 use source::Source;
-use span::{Span, cover};
+use span::Span;
 
 /// A transaction has to hold a value and a marker for each, and the grains.
 pub const MAX_FUNCTIONS: usize = 30;
-const PARALLEL_READS: usize = 4;
+const PARALLEL_READS: usize = 3;
 
 /// What to bring back of each host that matches.
 #[derive(Debug, Default)]
@@ -68,9 +68,7 @@ pub async fn read(
         Strategy::Index { reads, unseen } => reader.by_index(&reads, &unseen).await?,
         Strategy::Grains => reader.by_grains().await?,
     }
-    reader.found.warnings.sort();
-    reader.found.warnings.dedup();
-    Ok(reader.found)
+    Ok(reader.found.finish())
 }
 
 struct Reader<'a, S> {
@@ -81,9 +79,9 @@ struct Reader<'a, S> {
 
 impl<S: Source> Reader<'_, S> {
     async fn by_id(&mut self) -> Result<(), ReadError> {
-        let spans = self.plan.scope.spans();
+        let spans = self.plan.scope_spans();
         let (rows, _) = try_join(self.rows(&spans, None, false), self.probe(&self.found.folders)).await?;
-        for (id, row) in rows {
+        for (id, row) in rows.into_iter().flatten() {
             if self.plan.admits(&id)? {
                 self.found.add(&id, row, self.plan);
             }
@@ -99,18 +97,22 @@ impl<S: Source> Reader<'_, S> {
         // The snapshot reflects at least this much.
         let snapshot_index = rows.values().map(|row| row.changed_at).fold(before, u64::max);
 
-        let (mut sessions, mut in_doubt) = (HashMap::new(), Vec::new());
+        let (mut matching, mut in_doubt) = (Vec::new(), Vec::new());
         for (id, row) in rows {
             match self.plan.verdict(&id, |search| row.index(search))? {
                 Some(false) => {}
                 Some(true) if self.plan.want.grains != KeepGrains::None => in_doubt.push(id),
                 Some(true) if unseen.contains(&id) => self.found.add(&id, row, self.plan),
-                Some(true) => _ = sessions.insert(id, row.session),
+                Some(true) => matching.push((id, row.session)),
                 None => in_doubt.push(id),
             }
         }
-        for (id, row) in self.rows_of(sessions.keys(), false).await? {
-            if sessions.get(&id) == Some(&row.session) && row.changed_at <= snapshot_index {
+        let sessions: foldhash::HashMap<_, _> =
+            matching.iter().map(|(id, session)| (&**id, *session)).collect();
+        for (id, row) in
+            self.rows_of(matching.iter().map(|(id, _)| &**id).collect(), false).await?.into_iter().flatten()
+        {
+            if sessions.get(&*id) == Some(&row.session) && row.changed_at <= snapshot_index {
                 self.found.add(&id, row, self.plan);
             } else {
                 in_doubt.push(id);
@@ -118,9 +120,10 @@ impl<S: Source> Reader<'_, S> {
         }
         if !in_doubt.is_empty() {
             let folder = self.plan.prefix.folder(&Column::Grains);
-            let (rows, _) = try_join(self.rows_of(in_doubt.iter(), true), self.probe([&folder])).await?;
+            let rows = self.rows_of(in_doubt.iter().map(|id| &**id).collect(), true);
+            let (rows, _) = try_join(rows, self.probe([&folder])).await?;
             self.found.folders.insert(folder);
-            self.add_judged(rows);
+            rows.into_iter().flatten().for_each(|(id, row)| self.found.add_by_grains(&id, row, self.plan));
         }
         Ok(())
     }
@@ -131,7 +134,7 @@ impl<S: Source> Reader<'_, S> {
         let rows = async {
             let Scope { ids, starts } = &self.plan.scope;
             if starts.is_empty() {
-                return self.rows_of(ids.iter(), true).await;
+                return self.rows_of(ids.iter().map(String::as_str).collect(), true).await;
             }
             // The listing only plans the reads: it shows no sessions, and is a moment old.
             let keys = self.source.keys(&(folder.clone() + self.plan.scope.common_start())).await?;
@@ -141,55 +144,47 @@ impl<S: Source> Reader<'_, S> {
                     ids.push(id);
                 }
             }
-            self.rows_of(ids.into_iter(), true).await
+            self.rows_of(ids, true).await
         };
         let (rows, _) = try_join(rows, self.probe(&self.found.folders)).await?;
-        self.add_judged(rows);
+        rows.into_iter().flatten().for_each(|(id, row)| self.found.add_by_grains(&id, row, self.plan));
         Ok(())
     }
 
-    /// A host whose grains are missing is coming or going. It matches nothing, not even `not`.
-    fn add_judged(&mut self, rows: Vec<(String, Row)>) {
-        for (id, row) in rows.into_iter().filter(|(_, row)| row.judgement.is_some()) {
-            self.found.add(&id, row, self.plan);
-        }
-    }
-
-    async fn rows_of<'i, T: AsRef<str> + ?Sized + 'i>(
-        &self,
-        ids: impl Iterator<Item = &'i T>,
-        with_grains: bool,
-    ) -> Result<Vec<(String, Row)>, ReadError> {
-        let mut ids: Vec<_> = ids.map(AsRef::as_ref).collect();
+    async fn rows_of(&self, mut ids: Vec<&str>, with_grains: bool) -> Result<Vec<Table>, ReadError> {
         ids.sort_unstable();
-        self.rows(&cover(&ids), Some(&ids.iter().copied().collect()), with_grains).await
+        ids.dedup();
+        let mut spans = span::cover(&ids);
+        // The fleet's size is not known, so one prefix is listed to see how many others they all take in.
+        if let Some(sample) = span::sample(&spans) {
+            match self.source.keys(&(self.plan.first_folder(with_grains) + sample.start())).await {
+                Ok(keys) if span::is_too_wide(sample, keys.len()) => spans = span::by_name(&ids),
+                Ok(_) | Err(Error::Denied { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        self.rows(&spans, Some(&ids), with_grains).await
     }
 
     async fn rows(
         &self,
         spans: &[Span],
-        wanted: Option<&HashSet<&str>>,
+        wanted: Option<&[&str]>,
         with_grains: bool,
-    ) -> Result<Vec<(String, Row)>, ReadError> {
+    ) -> Result<Vec<Table>, ReadError> {
         let batches = self.plan.batches(spans, with_grains);
         let snapshots = stream::iter(&batches).map(|batch| async move {
-            let rows = self.snapshot(&batch.reads, wanted).await?;
+            let mut rows = self.snapshot(&batch.reads, wanted).await?;
             // The read of the markers may have strayed into other batches.
-            Ok(rows
-                .into_iter()
-                .filter(|(id, row)| {
-                    row.restricted.is_empty() || batch.spans.iter().any(|span| span.takes_in(id))
-                })
-                .collect::<Vec<_>>())
+            rows.retain(|id, row| {
+                !row.host.restricts_any() || batch.spans.iter().any(|span| span.takes_in(id))
+            });
+            Ok(rows)
         });
-        snapshots.buffer_unordered(PARALLEL_READS).try_concat().await
+        snapshots.buffered(PARALLEL_READS).try_collect().await
     }
 
-    async fn snapshot(
-        &self,
-        reads: &[Read],
-        wanted: Option<&HashSet<&str>>,
-    ) -> Result<HashMap<String, Row>, ReadError> {
+    async fn snapshot(&self, reads: &[Read], wanted: Option<&[&str]>) -> Result<Table, ReadError> {
         let mut rows = Rows::new(self.plan, wanted);
         self.source.snapshot(reads, |entry| rows.add(&entry)).await?;
         Ok(rows.finish()?)

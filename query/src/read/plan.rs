@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use consul_mine_client::{MAX_TXN_OPS, Read};
-use consul_mine_layout::escape::unescape;
+use consul_mine_layout::escape::{initials, unescape};
 use consul_mine_layout::index::Search;
 use consul_mine_layout::{Column, Prefix};
 use consul_mine_target::{Runaway, Target, Test};
@@ -112,6 +112,23 @@ impl<'a> Plan<'a> {
             .chain(self.markers())
             .map(|column| self.prefix.folder(&column))
             .collect()
+    }
+
+    /// The spans of the scope. The whole fleet is cut up by its ids' first characters, so that we can parse one
+    /// reply while Consul builds the next.
+    pub fn scope_spans(&self) -> Vec<Span> {
+        if !self.scope.starts.contains("") || self.columns(false).len() > 1 {
+            return self.scope.spans();
+        }
+        // Most ids start with a small letter, and the batches each get a third of those.
+        let weight =
+            |initial: char| if initial.is_ascii_lowercase() { HOSTS_PER_BATCH.div_ceil(9) } else { 0 };
+        initials().map(|initial| Span::Prefix { start: initial.into(), hosts: weight(initial) }).collect()
+    }
+
+    /// One of the folders that a batch reads.
+    pub fn first_folder(&self, with_grains: bool) -> String {
+        self.prefix.folder(self.columns(with_grains).first().unwrap_or(&Column::Grains))
     }
 
     /// Transactions that read these spans. All keys of a host are in the same one.

@@ -1,45 +1,48 @@
 //! Sorts the entries of one snapshot into a row for each host. No I/O.
 
-use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher;
 
 use consul_mine_client::Entry;
 use consul_mine_layout::escape::unescape;
 use consul_mine_layout::index::Evidence;
-use consul_mine_layout::{Column, FORMAT};
+use consul_mine_layout::{Column, FORMAT, HostRecord};
 use consul_mine_target::Runaway;
+use foldhash::fast::RandomState;
+use foldhash::quality::FixedState;
+use indexmap::IndexMap;
 
-use super::grains::Picker;
+use super::grains::{Judge, Verdict};
+use super::host::{Host, Json};
 use super::plan::Plan;
 
-/// What one snapshot holds of one host.
+/// By escaped id, in the order of Consul's keys, which leaves little to sort later.
+pub type Table = IndexMap<Box<str>, Row, RandomState>;
+
+/// What one snapshot holds of one host. Kept small: touching new memory is much of a large query's time.
 #[derive(Default)]
 pub struct Row {
-    /// The session of the first key seen.
-    pub session: String,
+    /// A hash of the session of the first key seen.
+    pub session: u64,
     /// The highest `ModifyIndex` among the keys.
     pub changed_at: u64,
-    /// The format of its keys, if that is newer than ours.
-    pub newer_format: Option<u64>,
-    index: Bits,
-    /// The values of the wanted functions, by their position.
-    pub values: Vec<(usize, Vec<u8>)>,
-    /// The highest `ModifyIndex` among the values.
-    pub written_at: u64,
-    pub restricted: Vec<usize>,
-    pub record: Option<Vec<u8>>,
-    pub judgement: Option<Judgement>,
+    pub(super) index: Bits,
+    /// What its grains say, if they were read.
+    pub matches: Option<bool>,
+    pub has_record: bool,
+    pub host: Host,
+    pub faults: Option<Box<Faults>>,
 }
 
-/// What a host's grains say.
-pub enum Judgement {
-    Matches { kept_grains: Option<Vec<u8>> },
-    Differs,
-    Corrupt(String),
+/// They are reported only for a host that the answer concerns.
+#[derive(Default)]
+pub struct Faults {
+    pub newer_format: Option<u64>,
+    pub unreadable: Vec<(Column, String)>,
 }
 
 /// One bit for each search of the plan.
 #[derive(Clone, Copy, Default)]
-struct Bits {
+pub(super) struct Bits {
     matched: u64,
     in_doubt: u64,
 }
@@ -57,27 +60,26 @@ enum Meaning {
 
 pub struct Rows<'a> {
     plan: &'a Plan<'a>,
-    picker: Picker<'a>,
-    /// A prefix takes in other hosts than these, whose keys are then skipped.
-    wanted: Option<&'a HashSet<&'a str>>,
+    judge: Judge<'a>,
+    /// A prefix takes in other hosts than these sorted ones, whose keys are then skipped.
+    wanted: Option<&'a [&'a str]>,
     root: String,
     /// Keys come sorted, so a folder is weighed once for all of its keys.
     folder: (String, Meaning),
-    /// By escaped id.
-    rows: HashMap<String, Row>,
+    rows: Table,
     runaway: Option<Runaway>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(plan: &'a Plan<'a>, wanted: Option<&'a HashSet<&'a str>>) -> Self {
-        let (picker, root) = (Picker::new(plan.target, &plan.want.grains), plan.prefix.root());
+    pub fn new(plan: &'a Plan<'a>, wanted: Option<&'a [&'a str]>) -> Self {
+        let (judge, root) = (Judge::new(plan.target, &plan.want.grains), plan.prefix.root());
         Self {
             plan,
-            picker,
+            judge,
             wanted,
             root,
             folder: (String::new(), Meaning::Nothing),
-            rows: HashMap::new(),
+            rows: Table::default(),
             runaway: None,
         }
     }
@@ -88,7 +90,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub fn finish(self) -> Result<HashMap<String, Row>, Runaway> {
+    pub fn finish(self) -> Result<Table, Runaway> {
         self.runaway.map_or(Ok(self.rows), Err)
     }
 
@@ -102,42 +104,56 @@ impl<'a> Rows<'a> {
         if self.folder.0 != folder {
             self.folder = (folder.to_owned(), self.meaning(folder)?);
         }
-        if matches!(self.folder.1, Meaning::Nothing) || self.wanted.is_some_and(|wanted| !wanted.contains(id))
+        if matches!(self.folder.1, Meaning::Nothing)
+            || self.wanted.is_some_and(|wanted| wanted.binary_search(&id).is_err())
         {
             return Ok(());
         }
-        let row = self
-            .rows
-            .entry(id.to_owned())
-            .or_insert_with(|| Row { session: session.to_owned(), ..Row::default() });
+        let new_row = || Row { session: FixedState::default().hash_one(session), ..Row::default() };
+        let row = self.rows.entry(id.into()).or_insert_with(new_row);
         row.changed_at = row.changed_at.max(entry.modify_index);
         if entry.flags > FORMAT {
             // The public keys never change their meaning. The index may have.
-            (row.newer_format, row.index.in_doubt) = (Some(entry.flags), u64::MAX);
+            row.faults.get_or_insert_default().newer_format = Some(entry.flags);
+            row.index.in_doubt = u64::MAX;
         }
-        match self.folder.1 {
+        let corrupt = |error: serde_json::Error| format!("it is corrupt ({error})");
+        let outcome = match self.folder.1 {
             Meaning::Index(bits) => {
                 row.index.matched |= bits.matched;
                 row.index.in_doubt |= bits.in_doubt;
+                Ok(())
             }
-            Meaning::Value(function) => {
-                row.values.push((function, entry.value()));
-                row.written_at = row.written_at.max(entry.modify_index);
+            Meaning::Value(function) => Json::new(entry.value())
+                .map(|value| row.host.add_value(function, value, entry.modify_index))
+                .map_err(corrupt),
+            Meaning::Restricted(function) => {
+                row.host.restrict(function);
+                Ok(())
             }
-            Meaning::Restricted(function) => row.restricted.push(function),
             Meaning::Record => {
-                row.record = Some(if self.plan.want.records { entry.value() } else { Vec::new() })
+                row.has_record = true;
+                let record = self.plan.want.records.then(|| HostRecord::parse(&entry.value()).map(Box::new));
+                record.transpose().map(|record| row.host.record = record)
             }
-            Meaning::Grains => {
-                row.judgement = Some(match self.picker.parse(&entry.value()) {
-                    Ok(grains) if self.plan.target.matches(&unescape(id).unwrap_or_default(), &grains)? => {
-                        Judgement::Matches { kept_grains: self.picker.kept(grains) }
-                    }
-                    Ok(_) => Judgement::Differs,
-                    Err(error) => Judgement::Corrupt(error.to_string()),
-                });
-            }
-            Meaning::Nothing => {}
+            Meaning::Grains => match self.judge.judge(&unescape(id).unwrap_or_default(), &entry.value())? {
+                Verdict::Corrupt(error) => Err(corrupt(error) + ", so its host cannot be matched"),
+                Verdict::Differs => {
+                    row.matches = Some(false);
+                    Ok(())
+                }
+                Verdict::Matches(kept) => {
+                    (row.matches, row.host.grains) = (Some(true), kept);
+                    Ok(())
+                }
+            },
+            Meaning::Nothing => Ok(()),
+        };
+        if let Err(why) = outcome {
+            row.faults
+                .get_or_insert_default()
+                .unreadable
+                .extend(Column::parse(folder).map(|column| (column, why)));
         }
         Ok(())
     }

@@ -1,9 +1,12 @@
 //! Sets of hosts that Consul can read with one operation. Ids are in their escaped form here.
 
-/// Up to this many hosts are read by name. A named key costs Consul about seven times what a key in a
-/// prefix does, but a prefix may take in any number of other hosts.
-const MAX_BY_NAME: usize = 384;
-/// More hosts than that are covered by this many prefixes at most.
+/// Up to this many hosts are read by name, since a prefix may take in any number of others.
+const MAX_BY_NAME: usize = 256;
+/// Up to this many are read by name too, if their prefixes turn out too wide.
+const MAX_SCATTERED: usize = 2048;
+/// How many keys in a prefix cost Consul as much as one that is named.
+const NAMED_KEY_COST: usize = 7;
+/// Otherwise they are covered by this many prefixes at most.
 const MAX_PREFIXES: usize = 120;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +56,23 @@ pub fn cover(ids: &[&str]) -> Vec<Span> {
         _ => Span::Host(group.concat()),
     });
     spans.collect()
+}
+
+pub fn by_name(ids: &[&str]) -> Vec<Span> {
+    ids.iter().map(|id| Span::Host((*id).to_owned())).collect()
+}
+
+/// A prefix of middling size, if the hosts are few enough to be read by name instead.
+pub fn sample(spans: &[Span]) -> Option<&Span> {
+    let mut prefixes: Vec<_> = spans.iter().filter(|span| span.hosts() > 1).collect();
+    prefixes.sort_by_key(|span| span.hosts());
+    let has_choice = spans.iter().map(Span::hosts).sum::<usize>() <= MAX_SCATTERED;
+    prefixes.get(prefixes.len() / 2).copied().filter(|_| has_choice)
+}
+
+/// Whether a prefix that holds this many keys costs more than naming its hosts.
+pub fn is_too_wide(sample: &Span, keys: usize) -> bool {
+    keys > NAMED_KEY_COST * sample.hosts()
 }
 
 pub fn common_start<'a>(left: &'a str, right: &str) -> &'a str {

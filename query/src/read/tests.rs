@@ -171,7 +171,7 @@ proptest! {
         let (memory, fleet) = (Memory::with(&fleet), BTreeMap::from_iter(fleet));
         for target in targets {
             let expected: Vec<_> = fleet.iter().filter(|(id, state)| matches(&target, id, state)).map(|(id, _)| id.clone()).collect();
-            prop_assert_eq!(memory.answer(&target).hosts.into_keys().collect::<Vec<_>>(), expected, "{:?}", target);
+            prop_assert_eq!(memory.answer(&target).hosts.into_iter().map(|(id, _)| id).collect::<Vec<_>>(), expected, "{:?}", target);
         }
     }
 
@@ -190,7 +190,7 @@ proptest! {
         }
         for (id, state) in BTreeMap::from_iter(fleet) {
             let mut states = script.iter().filter(|(own, _)| *own == id).map(|(_, state)| state).chain([&state]);
-            prop_assert!(found.hosts.contains_key(&id) || !states.all(|state| matches(&target, &id, state)), "{} always matched", id);
+            prop_assert!(found.hosts.iter().any(|(own, _)| *own == id) || !states.all(|state| matches(&target, &id, state)), "{} always matched", id);
         }
     }
 }
@@ -216,4 +216,20 @@ fn a_large_fleet_is_read_by_prefix_and_without_its_grains() {
             "{text}: {reads:?}"
         );
     }
+}
+
+#[test]
+fn hosts_that_are_scattered_over_a_fleet_are_read_by_name() {
+    let host = |n: usize| {
+        (
+            format!("h{n}").parse().unwrap(),
+            Some((serde_json::from_value(json!({"rack": n % 9})).unwrap(), false)),
+        )
+    };
+    let memory = Memory::with(&(0..2700).map(host).collect::<Vec<_>>());
+    assert_eq!(
+        memory.answer(&Target::parse(Kind::Grain, "rack:1", &BTreeMap::new()).unwrap()).hosts.len(),
+        300
+    );
+    assert_eq!(memory.reads.take().iter().filter(|read| matches!(read, Read::Key(_))).count(), 300);
 }

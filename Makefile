@@ -27,7 +27,7 @@ test-rust:
 
 # These mostly wait for sessions to expire, so they run wider than the machine has cores.
 test-e2e: build consul $(VENV)/.installed $(SALTS)
-	scripts/need-packages ansible-inventory=ansible-core prometheus haproxy ip=iproute2
+	scripts/need-packages ansible-inventory=ansible-core prometheus haproxy ip=iproute2 curl
 	$(VENV)/pytest tests/e2e -n 6 --dist worksteal
 
 test-salt: build consul wheel $(VENV)/.installed $(SALTS)

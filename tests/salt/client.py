@@ -6,9 +6,8 @@ Each line of input is [minions, function, words], and each line of output the mi
 import json
 import sys
 
-import salt.utils.args
-
 import salt.client
+import salt.utils.args
 
 with salt.client.get_local_client(sys.argv[1]) as client:
     for line in sys.stdin:

@@ -15,7 +15,9 @@ from bench.measure import make_fleet, milliseconds, print_table, progress
 from harness import BIN, Mine, run
 
 SMALL_FLEET = 1000
-RUNS = 21
+MIN_RUNS = 21
+# Long enough that one of Consul's garbage collections cannot take up most of a fast query's runs.
+MIN_MILLISECONDS = 4000
 
 
 @dataclass
@@ -52,7 +54,10 @@ def measure(mine: Mine, case: Case, expected: dict[str, object]) -> Result:
     cheapest = min(plans, key=lambda plan: min(milliseconds(plan) for _ in range(3)))
     query = partial(subprocess.run, command, env=mine.env(), stdout=subprocess.DEVNULL, check=True)
     # In turns, so that a busy moment costs both alike.
-    ours, floors = zip(*((milliseconds(query), milliseconds(cheapest)) for _ in range(RUNS)), strict=True)
+    ours, floors = [], []
+    while len(ours) < MIN_RUNS or sum(ours) + sum(floors) < MIN_MILLISECONDS:
+        ours.append(milliseconds(query))
+        floors.append(milliseconds(cheapest))
     progress(f"{case.label}: {median(ours):.1f} ms, floor {median(floors):.1f} ms")
     return Result(case, ids, median(ours), median(floors), int(first.stderr) * 1024 / 1e6)
 

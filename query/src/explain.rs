@@ -32,9 +32,19 @@ struct Finding<'a> {
 
 pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) -> Result<(), Failure> {
     let want = Want { grains: KeepGrains::All, records: true, ..Want::default() };
-    let found = mine.read(&Target::only(id.as_str()), &want).await?;
+    let only = Target::only(id.as_str());
+    let found = mine.read(&only, &want).await?;
     warn_all(&found.warnings);
     let host = found.hosts.first().map(|(_, host)| host);
+    if host.is_none() && has_record(mine, &only).await? {
+        return Err(Failure::new(
+            Exit::No,
+            format!(
+                "{} is alive, but its grains are missing or corrupt; its agent repairs them within a minute",
+                printable(id.as_str())
+            ),
+        ));
+    }
     let mut explanation = Explanation { alive: host.is_some(), id, matches: false, terms: Vec::new() };
     if let Some(Value::Object(grains)) = host.and_then(|host| host.grains.as_ref()).map(Json::parse) {
         explanation.matches = target.matches(id.as_str(), &grains).map_err(Failure::usage)?;
@@ -51,6 +61,10 @@ pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) 
             "check the id with `consul-mine hosts`, and run `consul-mine-agent status` on that host",
         )),
     }
+}
+
+async fn has_record(mine: &Mine, host: &Target) -> Result<bool, Failure> {
+    Ok(!mine.read(host, &Want::default()).await?.hosts.is_empty())
 }
 
 fn examine<'a>(term: &'a Term, id: &HostId, grains: &Grains) -> Result<Finding<'a>, Runaway> {

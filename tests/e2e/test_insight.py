@@ -24,6 +24,16 @@ def test_explain_shows_each_term_and_the_verdict(mine):
     assert (gone.returncode, "web2 is not alive" in gone.stdout) == (1, True)
 
 
+def test_explain_does_not_call_a_host_dead_for_its_grains(mine):
+    mine.fleet([host("corrupt"), host("missing")])
+    mine.consul.call("PUT", "kv/mine/grains/corrupt", b"{oops")
+    mine.consul.call("DELETE", "kv/mine/grains/missing")
+    for name in ["corrupt", "missing"]:
+        done = mine.query("explain", "*", name)
+        assert (done.returncode, done.stdout) == (1, "")
+        assert f"{name} is alive, but its grains are missing or corrupt" in done.stderr
+
+
 def test_a_failing_function_shows_since_when_across_a_restart(mine):
     mine.agent("web1")
     agent = mine.agent("web2", wait=False, mine_functions={"test.ping": [], "file.read": ["/nonexistent"]})

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use consul_mine_cli::{Exit, Failure, print};
 use consul_mine_layout::FunctionName;
+use consul_mine_target::{Target, Test};
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -59,16 +60,15 @@ async fn wait_for_enough<'a>(
 
 /// Says whether it was the target or the function that came up short.
 async fn hint(mine: &Mine, answer: &Answer<'_>) -> Option<String> {
-    const NO_MATCH: &str = "no live host matches the target. `consul-mine hosts` lists the live ones, and \
-                            `consul-mine explain` says why one does not match";
     let functions = &answer.request.want.functions;
     if functions.is_empty() {
-        return (answer.hosts.is_empty() && answer.warnings.is_empty()).then(|| NO_MATCH.into());
+        return (answer.hosts.is_empty() && answer.warnings.is_empty())
+            .then(|| no_match(&answer.request.target));
     }
     let matching =
         mine.read(&answer.request.target, &Want { records: true, ..Want::default() }).await.ok()?.hosts;
     if matching.is_empty() {
-        return Some(NO_MATCH.into());
+        return Some(no_match(&answer.request.target));
     }
     let names = functions.iter().map(FunctionName::as_str).collect::<Vec<_>>().join(" or ");
     let records = || matching.iter().filter_map(|(_, host)| host.record.as_deref());
@@ -90,4 +90,15 @@ async fn hint(mine: &Mine, answer: &Answer<'_>) -> Option<String> {
             format!("The nearest name that they publish is {name}")
         }),
     )
+}
+
+fn no_match(target: &Target) -> String {
+    let advice = match target.terms() {
+        // A colon is rare in an id, but a regular expression may have one in `(?:`.
+        [term] if matches!(term.test, Test::Id(_)) && term.text.replace("(?:", "").contains(':') => {
+            "It was matched against ids: a grain needs -G, and a compound -C"
+        }
+        _ => "`consul-mine hosts` lists the live ones, and `consul-mine explain` says why one does not match",
+    };
+    format!("no live host matches the target. {advice}")
 }

@@ -53,7 +53,8 @@ def test_public_keys_are_plain_json_under_the_prefix(mine):
 def test_too_few_hosts_exit_1_and_say_what_came_up_short(mine):
     mine.fleet(FLEET)
     for words, hint in [
-        (["get", "db*", "f"], "no live host matches the target"),
+        (["get", "db*", "f"], "no live host matches the target. `consul-mine hosts` lists"),
+        (["get", "role:web", "f"], "a grain needs -G"),
         (
             ["get", "web*", "ff"],
             "2 live host(s) match the target, but none publishes ff. The nearest name that they publish is f",

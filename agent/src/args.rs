@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use consul_mine_cli::{ConnectionFlags, Failure, parse_duration};
+use consul_mine_cli::{ConnectionFlags, Failure, block_on, parse_duration};
 use consul_mine_layout::FunctionName;
 
 use crate::control::{self, Request, StatusForm};
-use crate::{block_on, check, config, daemon, logging, policy};
+use crate::{check, config, daemon, logging, policy};
 
 const AFTER_HELP: &str = "\
 Examples:

@@ -17,16 +17,6 @@ pub mod publish;
 mod state;
 
 pub use args::Args;
-use consul_mine_cli::Failure;
-
-/// Runs `work` on this thread. A collector that is stuck in the kernel does not hold up the return.
-fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::usage)?;
-    let outcome = runtime.block_on(work);
-    runtime.shutdown_background();
-    outcome
-}
 
 /// For the commands that have no log.
 fn warn(message: String) {

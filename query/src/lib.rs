@@ -19,17 +19,12 @@ mod watch;
 
 pub use args::Args;
 use args::Command;
-use consul_mine_cli::{Failure, note};
+use consul_mine_cli::{Failure, block_on, note};
 use mine::Mine;
 use request::Request;
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::usage)?;
-    let outcome = runtime.block_on(dispatch(args));
-    // A name look-up that hangs must not outlast --timeout.
-    runtime.shutdown_background();
-    outcome
+    block_on(dispatch(args))
 }
 
 async fn dispatch(Args { command, common, connection }: Args) -> Result<(), Failure> {

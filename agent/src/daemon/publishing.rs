@@ -3,13 +3,12 @@
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use consul_mine_cli::{ConnectionFlags, Failure};
+use consul_mine_cli::{ConnectionFlags, Failure, block_on};
 use consul_mine_client::{Client, Settings};
 use tokio::sync::{oneshot, watch};
 use tokio::time::timeout;
 use tracing::{error, info, warn};
 
-use crate::block_on;
 use crate::config::Config;
 use crate::publish::{Identity, KnownSession, Order, Publisher, Remember, Report};
 

@@ -4,10 +4,12 @@ mod connection;
 mod duration;
 mod failure;
 mod file;
+mod runtime;
 mod text;
 
 pub use connection::ConnectionFlags;
 pub use duration::{format_duration, format_time, parse_duration, unix_time};
 pub use failure::{Exit, Failure};
 pub use file::{UNFINISHED, replace_file};
+pub use runtime::block_on;
 pub use text::{json_line, json_pretty, note, print, printable};

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use consul_mine_cli::Failure;
 use consul_mine_client::Settings;
-use consul_mine_layout::{Prefix, SECRET_GRAINS};
-use consul_mine_target::{Glob, Nodegroups};
+use consul_mine_layout::{Prefix, SecretNames};
+use consul_mine_target::Nodegroups;
 use serde::Deserialize;
 
 const DEFAULT_FILE: &str = "/etc/consul-mine/query.yaml";
@@ -39,12 +39,7 @@ pub fn load(file: Option<&Path>, nodegroups_file: Option<&Path>) -> Result<Confi
 }
 
 impl Config {
-    /// Whether agents keep a grain of this name out of Consul.
-    pub fn is_secret(&self, name: &str) -> bool {
-        let matches = |glob: &str| Glob::new(&glob.to_lowercase()).matches(&name.to_lowercase());
-        match &self.secret_grains {
-            Some(globs) => globs.iter().any(|glob| matches(glob)),
-            None => SECRET_GRAINS.into_iter().any(matches),
-        }
+    pub fn secret_names(&self) -> SecretNames {
+        self.secret_grains.as_deref().map(SecretNames::new).unwrap_or_default()
     }
 }

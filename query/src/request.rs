@@ -156,7 +156,8 @@ fn read_target(kind: Kind) -> Result<String, Failure> {
 }
 
 fn warn_of_secrets<'a>(names: impl Iterator<Item = &'a str>, config: &Config) {
-    for name in names.filter(|name| config.is_secret(name)) {
+    let secret = config.secret_names();
+    for name in names.filter(|name| secret.contains(name)) {
         warn(format_args!(
             "agents keep a grain named `{name}` out of Consul as a secret (see secret_grains), so no host will seem to have it"
         ));

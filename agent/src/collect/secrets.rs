@@ -1,28 +1,19 @@
 //! What never reaches Consul: grains with secret names, and a host's private SSH keys.
 
-use consul_mine_layout::SECRET_GRAINS;
-use consul_mine_target::Glob;
+use consul_mine_layout::SecretNames;
 use serde_json::{Map, Value};
 
 use super::Call;
 use super::lookup::Options;
 
-/// The names of secret grains.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Secrets {
-    globs: Vec<Glob>,
-}
-
-impl Default for Secrets {
-    fn default() -> Self {
-        Self::new(&SECRET_GRAINS.map(str::to_owned))
-    }
+    names: SecretNames,
 }
 
 impl Secrets {
-    /// Case does not count.
     pub fn new(globs: &[String]) -> Self {
-        Self { globs: globs.iter().map(|glob| Glob::new(&glob.to_lowercase())).collect() }
+        Self { names: SecretNames::new(globs) }
     }
 
     /// Removes secrets at any depth, and returns their `a:b` paths.
@@ -67,29 +58,25 @@ impl Secrets {
         let path = options.path(key);
         // `kernelparams:3` reaches a pair without naming it.
         let by_position = path.last().is_some_and(|step| step.parse::<isize>().is_ok());
-        if path.iter().any(|step| self.is_secret(step)) || (by_position && self.secret_pair(found).is_some())
+        if path.iter().any(|step| self.names.contains(step))
+            || (by_position && self.secret_pair(found).is_some())
         {
             found.clone_from(&options.default);
         }
         self.strip(found, "", &mut Vec::new());
     }
 
-    fn is_secret(&self, name: &str) -> bool {
-        let name = name.to_lowercase();
-        self.globs.iter().any(|glob| glob.matches(&name))
-    }
-
     /// The name in a `[name, value]` pair, if it is secret.
     fn secret_pair<'a>(&self, item: &'a Value) -> Option<&'a str> {
         match item.as_array()?.as_slice() {
-            [Value::String(name), _] if self.is_secret(name) => Some(name),
+            [Value::String(name), _] if self.names.contains(name) => Some(name),
             _ => None,
         }
     }
 
     fn strip_mapping(&self, mapping: &mut Map<String, Value>, above: &str, left_out: &mut Vec<String>) {
         mapping.retain(|name, value| {
-            let secret = self.is_secret(name);
+            let secret = self.names.contains(name);
             if secret {
                 left_out.push(format!("{above}{name}"));
             } else {

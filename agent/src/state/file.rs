@@ -9,6 +9,8 @@ use consul_mine_layout::HostId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::collect::grains::machine_id;
+
 const FORMAT: u64 = 1;
 
 /// Whose state it is. A cloned disk carries another machine's.
@@ -42,10 +44,7 @@ pub enum Found<T> {
 
 impl StateFile {
     pub fn new(path: PathBuf, id: &HostId) -> Self {
-        let read = |path| fs::read_to_string(path).ok();
-        let machine_id =
-            read("/etc/machine-id").or_else(|| read("/var/lib/dbus/machine-id")).unwrap_or_default();
-        Self { path, owner: Owner { id: id.clone(), machine_id: machine_id.trim().to_owned() } }
+        Self { path, owner: Owner { id: id.clone(), machine_id: machine_id().unwrap_or_default() } }
     }
 
     /// A missing file is an empty one. One that cannot be read now, or only by a newer agent, is an error.

@@ -42,8 +42,8 @@ pub fn system() -> Map<String, Value> {
     }
 
     set("virtual", virtualization::Clues::read().verdict().into());
-    if let Some(id) = read("/etc/machine-id").or_else(|| read("/var/lib/dbus/machine-id")) {
-        set("machine_id", id.trim().into());
+    if let Some(id) = machine_id() {
+        set("machine_id", id.into());
     }
     grains
 }
@@ -72,6 +72,11 @@ pub fn network() -> Result<Map<String, Value>, Error> {
 /// The `fqdn` grain. This blocks while the resolver does.
 pub fn fqdn() -> String {
     hostname::canonical()
+}
+
+/// The `machine_id` grain.
+pub fn machine_id() -> Option<String> {
+    read("/etc/machine-id").or_else(|| read("/var/lib/dbus/machine-id")).map(|id| id.trim().to_owned())
 }
 
 fn read(path: &str) -> Option<String> {

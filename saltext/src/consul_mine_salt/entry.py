@@ -68,13 +68,13 @@ class Entry:
             return salt.utils.mine.wrap_acl_structure(self.value, self.allow_tgt, self.allow_tgt_type)
         return self.value
 
-    def for_agent(self, standing: bool) -> dict[str, Any]:
-        """An item of the agent's `import`. Only a standing definition can be left for it to run."""
+    def for_agent(self, complete: bool) -> dict[str, Any]:
+        """An item of the agent's `import`. Only an item of a complete report can be left for it to run."""
         if self.allow_tgt:
             return {"function": self.function, "restricted": True}
         try:
             call = {"function": self.function, "args": plain(self.args), "kwargs": plain(self.kwargs)}
-            if standing and self.function in NATIVE:
+            if complete and self.function in NATIVE:
                 return call
             return {**call, "error": self.error} if self.error else {**call, "value": plain(self.value)}
         except ValueError as error:

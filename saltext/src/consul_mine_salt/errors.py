@@ -13,8 +13,20 @@ class MineError(CommandExecutionError):
     """Raised rather than returned: only an exception stops a render and fails `salt-run`."""
 
 
-class NeedsMaster(MineError):
-    """The target uses pillar or range data, which Consul does not have."""
+class ProgramFailed(MineError):
+    """A program exited nonzero. `kind` is its own word for why, and `output` what it printed even so."""
+
+    def __init__(self, message: str, kind: str = "unknown", output: str = "") -> None:
+        super().__init__(message)
+        self.kind, self.output = kind, output
+
+
+class NeedsMaster(ProgramFailed):
+    """The target uses what Consul does not have: pillar, a range, or a grain that a host withholds."""
+
+
+class TooOld(ProgramFailed):
+    """The installed program lacks a command, flag or key that the call needs."""
 
 
 @contextmanager

@@ -13,7 +13,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from consul_mine_salt.errors import MineError, NeedsMaster
+from consul_mine_salt import durations, failures
+from consul_mine_salt.errors import MineError, ProgramFailed
+from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import Question
 
@@ -21,6 +23,21 @@ log = logging.getLogger(__name__)
 
 QUERY = "consul-mine"
 AGENT = "consul-mine-agent"
+
+_DEFAULT_TIMEOUT = 10.0
+# A program that gives up by itself names the cause, so it gets this long to do so before it is killed.
+_TIME_TO_EXPLAIN = 5.0
+_WITHOUT_TIMEOUT_FLAG = ("check", "policy")
+
+_TOKEN, _TOKEN_FILE = "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE"
+# The first that is set counts. The dotted names are those that Salt's own consul module also takes.
+_CREDENTIALS = (
+    ("consul_mine:token", _TOKEN),
+    ("consul.token", _TOKEN),
+    ("consul:token", _TOKEN),
+    ("consul.token_file", _TOKEN_FILE),
+    ("consul:token_file", _TOKEN_FILE),
+)
 
 
 @dataclass(frozen=True)
@@ -39,19 +56,20 @@ class Report:
 
 
 def report(
-    node: Node, question: Question, flags: Sequence[str], nodegroups: Mapping[str, Any] | None = None
+    node: Node, question: Question, minimum: MinHosts, nodegroups: Mapping[str, Any] | None = None
 ) -> Report:
     with question_arguments(question, nodegroups) as arguments:
-        return Report.parse(_run(node, QUERY, "get", [*flags, *arguments], question.target_text))
+        words = [*minimum.flags(), *arguments]
+        return Report.parse(run(node, QUERY, "get", words, question.target_text, wait=minimum.time_left))
 
 
 def live_hosts(node: Node) -> set[str]:
-    return set(json.loads(_run(node, QUERY, "hosts", ["--min-hosts=0"])))
+    return set(json.loads(run(node, QUERY, "hosts", ["--min-hosts=0"])))
 
 
 def tell_agent(node: Node, subcommand: str, *arguments: str, document: object = None) -> None:
     """Returns once Consul has the change."""
-    _run(node, AGENT, subcommand, arguments, "" if document is None else json.dumps(document))
+    run(node, AGENT, subcommand, arguments, "" if document is None else json.dumps(document))
 
 
 @contextmanager
@@ -74,38 +92,66 @@ def locate(program: str) -> str:
     return path
 
 
-def environment(node: Node) -> dict[str, str]:
-    """Salt's options, laid over its environment. Any user could read them on a command line."""
+def environment(node: Node, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Salt's environment, then its options, then `extra`. Any user could read them on a command line."""
     options = {
         "CONSUL_HTTP_ADDR": node.option("consul.url") or node.option("consul:url"),
-        "CONSUL_HTTP_TOKEN": node.option("consul.token") or node.option("consul:token"),
         "CONSUL_MINE_PREFIX": node.option("consul_mine:prefix") or node.option("consul_mine:agent:prefix"),
         "CONSUL_MINE_STATE_DIR": node.option("consul_mine:state_dir"),
+        **_credential(node),
     }
     env = dict(os.environ)
-    if options["CONSUL_HTTP_TOKEN"]:
-        env.pop("CONSUL_HTTP_TOKEN_FILE", None)
-    env.update((name, str(value)) for name, value in options.items() if value)
+    for layer in (options, extra or {}):
+        settings = {name: str(value) for name, value in layer.items() if value}
+        # The programs prefer a token file, so one from a lower layer would beat this token.
+        if _TOKEN in settings:
+            env.pop(_TOKEN_FILE, None)
+        env.update(settings)
     return env
 
 
-def _run(node: Node, program: str, subcommand: str, arguments: Sequence[str], stdin: str = "") -> str:
+def _credential(node: Node) -> dict[str, object]:
+    for option, variable in _CREDENTIALS:
+        if value := node.option(option):
+            return {variable: value}
+    return {}
+
+
+def run(
+    node: Node,
+    program: str,
+    subcommand: str,
+    arguments: Sequence[str],
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    *,
+    wait: float = 0,
+) -> str:
+    """A program's standard output. Raises ProgramFailed if it exits nonzero.
+
+    `env` is laid over Salt's options. `wait` is the seconds that the arguments tell the program to
+    wait, which come on top of `consul_mine:timeout`.
+    """
     timeout = node.option("consul_mine:timeout")
-    flags = [] if timeout is None else [f"--timeout={timeout}"]
+    seconds = _DEFAULT_TIMEOUT if timeout is None else durations.seconds("consul_mine:timeout", timeout)
+    flags = [] if timeout is None or subcommand in _WITHOUT_TIMEOUT_FLAG else [f"--timeout={timeout}"]
     try:
         done = subprocess.run(
             [locate(program), subcommand, *flags, *arguments],
             input=stdin,
-            env=environment(node),
+            env={**environment(node, env), "CONSUL_MINE_ERRORS": "json"},
             capture_output=True,
             encoding="utf-8",
+            timeout=seconds + wait + _TIME_TO_EXPLAIN,
             check=False,
         )
+    except subprocess.TimeoutExpired:
+        message = f"{program} {subcommand} outlasted consul_mine:timeout ({seconds:g} s), and was killed"
+        raise ProgramFailed(message, "unavailable") from None
     except (OSError, ValueError) as error:
         raise MineError(f"could not run {program}: {error}") from None
     if done.returncode != 0:
-        kind = NeedsMaster if "needs the Salt master" in done.stderr else MineError
-        raise kind(done.stderr.strip() or f"{program} ended with status {done.returncode}")
+        raise failures.of_program(program, done.returncode, done.stderr, done.stdout)
     for line in done.stderr.splitlines():
         log.warning("%s", line)
     return done.stdout

@@ -8,22 +8,22 @@ from typing import Any
 
 from consul_mine_salt import programs, stock
 from consul_mine_salt.errors import NeedsMaster
+from consul_mine_salt.min_hosts import NO_MINIMUM, MinHosts
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import ByFunction, Question
-from consul_mine_salt.quorum import Quorum
 
 
-def from_consul(node: Node, question: Question, quorum: Quorum, exclude: bool = False) -> dict[str, Any]:
-    return question.shape(quorum.reach(lambda: live_answer(node, question, quorum, exclude)))
+def from_consul(node: Node, question: Question, minimum: MinHosts, exclude: bool = False) -> dict[str, Any]:
+    return question.shape(minimum.reach(lambda: live_answer(node, question, minimum, exclude)))
 
 
-def from_stock(get: Callable[[], Any], question: Question, quorum: Quorum) -> dict[str, Any]:
-    """Holds Salt's own answer to the quorum, so that a state which asks for one can go back."""
-    return question.shape(quorum.reach(lambda: question.unshape(get())))
+def from_stock(get: Callable[[], Any], question: Question, minimum: MinHosts) -> dict[str, Any]:
+    """Holds Salt's own answer to the minimum, so that a state which asks for one can go back."""
+    return question.shape(minimum.reach(lambda: question.unshape(get())))
 
 
-def live_answer(node: Node, question: Question, quorum: Quorum, exclude: bool = False) -> ByFunction:
-    report = live_report(node, question, quorum)
+def live_answer(node: Node, question: Question, minimum: MinHosts, exclude: bool = False) -> ByFunction:
+    report = live_report(node, question, minimum)
     withheld = {
         function: [host for host in hosts if not (exclude and host == node.id)]
         for function, hosts in report.restricted.items()
@@ -36,12 +36,12 @@ def live_answer(node: Node, question: Question, quorum: Quorum, exclude: bool = 
     return answer
 
 
-def live_report(node: Node, question: Question, quorum: Quorum) -> programs.Report:
+def live_report(node: Node, question: Question, minimum: MinHosts = NO_MINIMUM) -> programs.Report:
     """What Consul holds for the target. For a pillar target, the master says which hosts match."""
     if question.tgt_type == "list" and not question.target_text:
         return _report_for(node, question, {function: {} for function in question.functions})
     try:
-        return programs.report(node, question, quorum.flags(), stock.nodegroups(node, question))
+        return programs.report(node, question, minimum, stock.nodegroups(node, question))
     except NeedsMaster:
         reason = (
             f"the target {question.tgt!r} needs the Salt master, since Consul has no pillar or range data"
@@ -51,7 +51,7 @@ def live_report(node: Node, question: Question, quorum: Quorum) -> programs.Repo
 
 def _report_for(node: Node, question: Question, matched: ByFunction) -> programs.Report:
     # Asked even when nothing matched, so that an outage never passes for an empty answer.
-    live = programs.report(node, replace(question, tgt="*", tgt_type="glob"), Quorum().flags())
+    live = programs.report(node, replace(question, tgt="*", tgt_type="glob"), MinHosts())
     return programs.Report(
         {f: {h: value for h, value in hosts.items() if h in matched[f]} for f, hosts in live.values.items()},
         {f: [h for h in hosts if h in matched[f]] for f, hosts in live.restricted.items()},

@@ -18,13 +18,13 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Writer:
-    """A mirror returns what Salt's own functions would, and only logs what goes wrong."""
+    """With `best_effort`, as in mirror mode, it returns what Salt would, and only logs failures."""
 
     node: Node
-    mirror: bool = False
+    best_effort: bool = False
 
     def update(self, clear: bool, mine_functions: object) -> Any:
-        standing = not mine_functions
+        complete = not mine_functions
         definitions = mine_functions or self.node.functions["config.merge"]("mine_functions", {}) or {}
         if isinstance(definitions, list):
             definitions = dict.fromkeys(definitions)
@@ -32,8 +32,8 @@ class Writer:
             return self._report([f"mine_functions is {definitions!r}; give a mapping or a list of names"])
         entries = [Entry.from_definition(*item).run(self.node) for item in definitions.items()]
         return self._write(
-            lambda: self._import(entries, standing, clear),
-            lambda mine: self._store(mine, entries, clear) if entries or not self.mirror else None,
+            lambda: self._import(entries, complete, clear),
+            lambda mine: self._store(mine, entries, clear) if entries or not self.best_effort else None,
             _failures(entries),
         )
 
@@ -56,7 +56,7 @@ class Writer:
         self, to_consul: Callable[[], None], to_salt: Callable[[Any], Any], failures: Sequence[str] = ()
     ) -> Any:
         """Either store is written though the other fails."""
-        if self.mirror:
+        if self.best_effort:
             result = to_salt(stock.module(self.node))
             self._report([*failures, *_attempt(to_consul)])
             return result
@@ -66,14 +66,14 @@ class Writer:
         return True
 
     def _report(self, failures: Sequence[str]) -> None:
-        if self.mirror:
+        if self.best_effort:
             for failure in failures:
                 log.error("Mirroring the mine to Consul: %s", failure)
         elif failures:
             raise MineError("\n".join(failures))
 
     def _store(self, mine: Any, entries: Sequence[Entry], clear: bool = False) -> Any:
-        if clear and not self.mirror:
+        if clear and not self.best_effort:
             # The master fails on a write that has `clear` set.
             mine.flush()
             clear = False
@@ -81,18 +81,18 @@ class Writer:
             {entry.name: entry.for_master() for entry in entries if not entry.error}, clear
         )
 
-    def _import(self, entries: Sequence[Entry], standing: bool = False, clear: bool = False) -> None:
+    def _import(self, entries: Sequence[Entry], complete: bool = False, clear: bool = False) -> None:
         if self.node.is_master:
             raise MineError("only a minion can write to the mine, and this call runs on the master")
-        if standing and "_errors" in self.node.pillar:
+        if complete and "_errors" in self.node.pillar:
             raise MineError(
                 "pillar failed to render, so mine_functions is not known; Consul was left as it was"
             )
-        items = {entry.name: entry.for_agent(standing) for entry in entries}
+        items = {entry.name: entry.for_agent(complete) for entry in entries}
         document = {
-            "complete": standing,
+            "complete": complete,
             "clear": bool(clear),
-            "functions": {name: item for name, item in items.items() if standing or "error" not in item},
+            "functions": {name: item for name, item in items.items() if complete or "error" not in item},
         }
         # With --skip-grains there are none, and the agent should keep those that it has.
         if self.node.grains:

@@ -7,9 +7,9 @@ from typing import Any
 from consul_mine_salt import read, stock
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import retcode_on_failure
+from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import Question
-from consul_mine_salt.quorum import Quorum
 from consul_mine_salt.write import Writer
 
 __context__: dict[str, Any]
@@ -51,7 +51,7 @@ def get(
     """
     with retcode_on_failure(__context__):
         question = Question.parse(tgt, fun, expr_form or tgt_type)
-        return read.from_consul(_node(), question, Quorum.parse(min_hosts, wait), exclude_minion)
+        return read.from_consul(_node(), question, MinHosts.parse(min_hosts, wait), exclude_minion)
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -20,9 +20,9 @@ from typing import Any
 from consul_mine_salt import read, stock
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import retcode_on_failure
+from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Mode, Node
 from consul_mine_salt.question import Question
-from consul_mine_salt.quorum import Quorum
 from consul_mine_salt.write import Writer
 
 __context__: dict[str, Any]
@@ -40,7 +40,7 @@ def _node() -> Node:
 
 def _writer(node: Node) -> Writer | None:
     mode = node.mode
-    return None if mode is Mode.STOCK else Writer(node, mirror=mode is Mode.MIRROR)
+    return None if mode is Mode.STOCK else Writer(node, best_effort=mode is Mode.MIRROR)
 
 
 def get(
@@ -61,11 +61,11 @@ def get(
         salt lb1 mine.get role:web network.ip_addrs grain
     """
     with retcode_on_failure(__context__):
-        node, kind, quorum = _node(), expr_form or tgt_type, Quorum.parse(min_hosts, wait)
+        node, kind, minimum = _node(), expr_form or tgt_type, MinHosts.parse(min_hosts, wait)
         if node.mode is Mode.CONSUL:
-            return read.from_consul(node, Question.parse(tgt, fun, kind), quorum, exclude_minion)
+            return read.from_consul(node, Question.parse(tgt, fun, kind), minimum, exclude_minion)
         ask = partial(stock.module(node).get, tgt, fun, kind, exclude_minion)
-        return read.from_stock(ask, Question.parse(tgt, fun, kind), quorum) if quorum.min_hosts else ask()
+        return read.from_stock(ask, Question.parse(tgt, fun, kind), minimum) if minimum.count else ask()
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -7,9 +7,9 @@ from typing import Any
 
 from consul_mine_salt import minions, read, stock
 from consul_mine_salt.errors import retcode_on_failure
+from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Mode, Node
 from consul_mine_salt.question import Question
-from consul_mine_salt.quorum import Quorum
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -37,11 +37,11 @@ def get(
         salt-run mine.get role:web network.ip_addrs grain
     """
     with retcode_on_failure(__context__):
-        node, kind, quorum = _node(), expr_form or tgt_type, Quorum.parse(min_hosts, wait)
+        node, kind, minimum = _node(), expr_form or tgt_type, MinHosts.parse(min_hosts, wait)
         if node.mode is Mode.CONSUL:
-            return read.from_consul(node, Question.parse(tgt, fun, kind), quorum)
+            return read.from_consul(node, Question.parse(tgt, fun, kind), minimum)
         ask = partial(stock.runner(node).get, tgt, fun, kind)
-        return read.from_stock(ask, Question.parse(tgt, fun, kind), quorum) if quorum.min_hosts else ask()
+        return read.from_stock(ask, Question.parse(tgt, fun, kind), minimum) if minimum.count else ask()
 
 
 def update(tgt: object, tgt_type: str = "glob", clear: bool = False, mine_functions: object = None) -> Any:

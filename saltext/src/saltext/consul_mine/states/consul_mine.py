@@ -10,9 +10,9 @@ from typing import Any
 from consul_mine_salt import read
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import MineError
+from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import Question
-from consul_mine_salt.quorum import Quorum
 from consul_mine_salt.values import plain
 from consul_mine_salt.write import Writer
 
@@ -103,10 +103,10 @@ def wait_for(
     """
     try:
         question = Question.parse(name if tgt is None else tgt, mine_function, tgt_type)
-        quorum = Quorum.parse(min_hosts, wait)
+        minimum = MinHosts.parse(min_hosts, wait)
         if not __opts__["test"]:
-            read.from_consul(_node(), question, quorum, exclude_minion)
-        elif shortfall := quorum.shortfall(read.live_answer(_node(), question, Quorum(), exclude_minion)):
+            read.from_consul(_node(), question, minimum, exclude_minion)
+        elif shortfall := minimum.shortfall(read.live_answer(_node(), question, MinHosts(), exclude_minion)):
             return _result(name, None, f"Would wait: {shortfall}")
     except MineError as error:
         return _result(name, False, str(error))
@@ -139,7 +139,7 @@ def _publish(node: Node, entry: Entry) -> dict[str, Any]:
 
 
 def _published(node: Node, name: str) -> Mapping[str, Any] | None:
-    report = read.live_report(node, Question.parse([node.id], [name], "list"), Quorum())
+    report = read.live_report(node, Question.parse([node.id], [name], "list"), MinHosts())
     if node.id in report.values[name]:
         return {"value": report.values[name][node.id]}
     return _RESTRICTED if report.restricted[name] else None

@@ -1,0 +1,42 @@
+"""Tests of the extension that need no daemon. They import it, and Salt 3008 from its own environment."""
+
+import sys
+
+import pytest
+
+from harness import ROOT, TOOLS
+
+sys.path.insert(0, str(ROOT / "saltext/src"))
+# Last, so that pytest keeps its own packages. A real package still beats the folder tests/salt.
+sys.path.extend(map(str, TOOLS.glob("salt3008/lib/python*/site-packages")))
+
+
+@pytest.fixture
+def make_node():
+    """Makes a minion, web1, whose `config.get` reads the given options. `functions` are its others."""
+    from salt.utils.data import traverse_dict_and_list
+
+    from consul_mine_salt.node import Node
+
+    def make(functions=(), grains=(), pillar=(), **options):
+        opts = {"id": "web1", "file_client": "remote", **options}
+
+        def option(key, default=None, **_):
+            return traverse_dict_and_list(opts, key, default)
+
+        known = {"config.get": option, "config.merge": option, **dict(functions)}
+        return Node(opts, known, {}, dict(grains), dict(pillar))
+
+    return make
+
+
+@pytest.fixture
+def fake_program(tmp_path, monkeypatch):
+    """Puts a shell script on PATH under a program's name."""
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+
+    def install(name, script):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / name).chmod(0o755)
+
+    return install

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use consul_mine_cli::{ConnectionFlags, Exit, Failure, json_pretty, print, unix_time};
+use consul_mine_cli::{ConnectionFlags, Failure, Kind, json_pretty, print, unix_time};
 use consul_mine_client::Client;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
@@ -50,5 +50,5 @@ pub async fn run(
 
     let failed = |name| Some(format!("{name} failed: {}", host.functions.failing(name)?.cause));
     let failures: Vec<_> = host.functions.names().filter_map(failed).collect();
-    if failures.is_empty() { Ok(()) } else { Err(Failure::new(Exit::No, failures.join("\n"))) }
+    if failures.is_empty() { Ok(()) } else { Err(Failure::new(Kind::No, failures.join("\n"))) }
 }

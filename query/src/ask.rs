@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use consul_mine_cli::{Exit, Failure, print};
+use consul_mine_cli::{Failure, Kind, print};
 use consul_mine_layout::FunctionName;
 use consul_mine_target::{Target, Test};
 use futures_util::StreamExt;
@@ -33,7 +33,7 @@ pub async fn run(mine: &Mine, request: &Request, wait: Option<Duration>) -> Resu
     }
     let count = format!("found {} host(s), fewer than --min-hosts {}", answer.hosts.len(), request.min_hosts);
     let hint = timeout(HINT_PATIENCE.min(mine.timeout), hint(mine, &answer)).await.ok().flatten();
-    Err(Failure::new(Exit::No, hint.map_or(count.clone(), |hint| format!("{count}: {hint}"))))
+    Err(Failure::new(Kind::TooFew, hint.map_or(count.clone(), |hint| format!("{count}: {hint}"))))
 }
 
 /// The first answer with enough hosts, or else the last outcome when the time is up.
@@ -47,7 +47,7 @@ async fn wait_for_enough<'a>(
     let mut last = updates.next().await.expect("updates never end").answer;
     loop {
         let is_final =
-            last.as_ref().map_or_else(|failure| failure.exit != Exit::Unavailable, Answer::is_enough);
+            last.as_ref().map_or_else(|failure| failure.kind != Kind::Unavailable, Answer::is_enough);
         if is_final {
             return last;
         }

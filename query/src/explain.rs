@@ -1,6 +1,6 @@
 //! `explain`: each term of a target, the host's value for it, and the verdict.
 
-use consul_mine_cli::{Exit, Failure, format_time, print, printable};
+use consul_mine_cli::{Failure, Kind, format_time, print, printable};
 use consul_mine_layout::{HostId, HostRecord};
 use consul_mine_target::{Grains, Runaway, Target, Term, Test};
 use serde::Serialize;
@@ -38,7 +38,7 @@ pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) 
     let host = found.hosts.first().map(|(_, host)| host);
     if host.is_none() && has_record(mine, &only).await? {
         return Err(Failure::new(
-            Exit::No,
+            Kind::No,
             format!(
                 "{} is alive, but its grains are missing or corrupt; its agent repairs them within a minute",
                 printable(id.as_str())
@@ -55,9 +55,9 @@ pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) 
     print(&output::render_other(form.unwrap_or(Form::Table), &explanation, || explanation.text(record))?)?;
     match explanation {
         Explanation { matches: true, .. } => Ok(()),
-        Explanation { alive: true, .. } => Err(Failure::new(Exit::No, "no match")),
+        Explanation { alive: true, .. } => Err(Failure::new(Kind::No, "no match")),
         _ => Err(Failure::new(
-            Exit::No,
+            Kind::No,
             "check the id with `consul-mine hosts`, and run `consul-mine-agent status` on that host",
         )),
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_cli::{Exit, Failure, print};
+use consul_mine_cli::{Failure, Kind, print};
 use consul_mine_layout::FunctionName;
 use consul_mine_target::Target;
 
@@ -24,7 +24,7 @@ pub async fn run(mine: &Mine, target: &Target, common: &Common) -> Result<(), Fa
     if found.hosts.len() < common.min_hosts {
         let message =
             format!("found {} live host(s), fewer than --min-hosts {}", found.hosts.len(), common.min_hosts);
-        return Err(Failure::new(Exit::No, message));
+        return Err(Failure::new(Kind::TooFew, message));
     }
     let mut tallies = BTreeMap::<&FunctionName, Tally>::new();
     for record in found.hosts.iter().filter_map(|(_, host)| host.record.as_deref()) {

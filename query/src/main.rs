@@ -1,9 +1,5 @@
 use std::process::ExitCode;
 
-use clap::Parser;
-use consul_mine::Args;
-use consul_mine_cli::Failure;
-
 fn main() -> ExitCode {
-    Failure::exit_code("consul-mine", consul_mine::run(Args::parse()))
+    consul_mine_cli::run_program(consul_mine::run)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use consul_mine_cli::{ConnectionFlags, Exit, Failure, format_duration};
+use consul_mine_cli::{ConnectionFlags, Failure, Kind, format_duration};
 use consul_mine_client::{Backoff, Client, Error};
 use consul_mine_layout::Prefix;
 use consul_mine_target::Target;
@@ -72,7 +72,7 @@ impl Mine {
         outcome.unwrap_or_else(|_| {
             let (address, limit) = (self.client.address(), format_duration(self.timeout));
             let late = format!("Consul at {address} did not answer within {limit}. Check that it has a leader, or raise --timeout");
-            Err(last_error.map_or(Failure::new(Exit::Unavailable, late), Failure::from))
+            Err(last_error.map_or(Failure::new(Kind::Unavailable, late), Failure::from))
         })
     }
 }

@@ -127,7 +127,7 @@ impl OptionalTarget {
 
 fn parse_target(kind: Kind, text: &str, config: &Config) -> Result<Target, Failure> {
     let text = if text == "-" { &read_target(kind)? } else { text };
-    let target = Target::parse(kind, text, &config.nodegroups).map_err(Failure::usage)?;
+    let target = Target::parse(kind, text, &config.nodegroups)?;
     for term in target.terms() {
         if let Test::Grain(test) = &term.test {
             warn_of_secrets(test.names(), config);

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use consul_mine_cli::{Exit, Failure};
+use consul_mine_cli::{Failure, Kind};
 
 use super::{Message, Reply, Request, SOCKET, with_socket_path};
 
@@ -29,7 +29,7 @@ pub fn ask(state_dir: &Path, request: Request, timeout: Duration) -> Reply {
             _ => error.to_string(),
         };
         Err(Failure::new(
-            Exit::Unavailable,
+            Kind::Unavailable,
             format!("cannot talk to the agent at {}: {problem}", socket.display()),
         ))
     })

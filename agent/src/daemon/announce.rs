@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use consul_mine_cli::{Exit, Failure};
+use consul_mine_cli::{Failure, Kind};
 use sd_notify::NotifyState;
 use tracing::{error, info, warn};
 
@@ -12,7 +12,7 @@ use crate::publish::Report;
 #[derive(Default)]
 pub struct Announcer {
     last: Option<Status>,
-    obstacle: Option<Exit>,
+    obstacle: Option<Kind>,
     report: Report,
 }
 
@@ -28,12 +28,12 @@ impl Announcer {
         // The text of an outage changes from try to try, so its kind decides what is news.
         let was_well = self.obstacle.is_none() && last.as_ref().is_some_and(|last| last.published);
         match &obstacle {
-            Some(failure) if self.obstacle != Some(failure.exit) => error!("{failure}"),
+            Some(failure) if self.obstacle != Some(failure.kind) => error!("{failure}"),
             None if status.published && !was_well => info!("{} is published", status.id),
             _ => {}
         }
         if obstacle.is_some() || status.published {
-            self.obstacle = obstacle.map(|failure| failure.exit);
+            self.obstacle = obstacle.map(|failure| failure.kind);
         }
         for (name, now) in &status.functions {
             match (last.as_ref().and_then(|last| last.functions.get(name)), now) {

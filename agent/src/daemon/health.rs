@@ -1,6 +1,6 @@
 //! Judges the agent's health from the host and the publisher's report. No I/O.
 
-use consul_mine_cli::{Exit, Failure, format_time};
+use consul_mine_cli::{Failure, Kind, format_time};
 use consul_mine_layout::{Column, FunctionName};
 
 use crate::control::{FunctionStatus, Status};
@@ -20,7 +20,7 @@ pub fn obstacle(host: &Host, report: &Report) -> Option<Failure> {
     let missing = host.missing_grains();
     if !missing.is_empty() {
         return Some(Failure::new(
-            Exit::No,
+            Kind::No,
             format!("require_grains holds it back until it has: {}", missing.join(", ")),
         ));
     }
@@ -33,7 +33,7 @@ pub fn obstacle(host: &Host, report: &Report) -> Option<Failure> {
              to expire. This agent takes over when that session ends",
             host.config().id
         );
-        Failure::new(Exit::No, message)
+        Failure::new(Kind::No, message)
     })
 }
 
@@ -44,11 +44,11 @@ pub fn function_problem(host: &Host, report: &Report, name: &FunctionName) -> Op
         let message = format!(
             "Consul denied the token for writing {name} of {id}; see `consul-mine-agent policy host --function`"
         );
-        return Some(Failure::new(Exit::Denied, message));
+        return Some(Failure::new(Kind::Denied, message));
     }
     let failing = host.functions.failing(name)?;
     Some(Failure::new(
-        Exit::No,
+        Kind::No,
         format!("{name} has been failing since {}: {}", format_time(failing.since), failing.cause),
     ))
 }
@@ -62,9 +62,9 @@ fn is_denied(report: &Report, name: &FunctionName) -> bool {
 
 pub fn status(host: &Host, report: &Report, troubles: &Troubles, consul: &str) -> Status {
     let published = report.standing == Standing::Published;
-    let starting = (!published).then(|| Failure::new(Exit::No, "it is still starting"));
+    let starting = (!published).then(|| Failure::new(Kind::No, "it is still starting"));
     let mut problems = Vec::from_iter(obstacle(host, report).or(starting));
-    let kept = |what, cause| Failure::new(Exit::No, format!("the last good {what} in use: {cause}"));
+    let kept = |what, cause| Failure::new(Kind::No, format!("the last good {what} in use: {cause}"));
     problems.extend(troubles.reload.as_ref().map(|cause| kept("config stays", cause)));
     problems.extend(troubles.grains.as_ref().map(|cause| kept("grains stay", cause)));
 
@@ -76,7 +76,7 @@ pub fn status(host: &Host, report: &Report, troubles: &Troubles, consul: &str) -
             (Content::Value(_), None) => FunctionStatus::Ok,
             (Content::Restricted, None) => FunctionStatus::Restricted,
             (Content::Pending, None) => {
-                problems.push(Failure::new(Exit::No, format!("{name} is still in its first run")));
+                problems.push(Failure::new(Kind::No, format!("{name} is still in its first run")));
                 FunctionStatus::Pending
             }
         };

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use announce::{Announcer, notify};
-use consul_mine_cli::{ConnectionFlags, Exit, Failure, unix_time};
+use consul_mine_cli::{ConnectionFlags, Failure, Kind, unix_time};
 use consul_mine_target::Grains;
 use edits::Edits;
 use health::Troubles;
@@ -80,7 +80,7 @@ pub async fn run(flags: config::Flags, connection: ConnectionFlags, state_dir: &
             Some(Ok((outcome, job))) = daemon.runs.join_next() => daemon.finish(&job, outcome),
             Some(Ok(grains)) = daemon.system_grains.join_next() => daemon.take_system_grains(grains),
             changed = daemon.publishing.reports.changed() => {
-                changed.map_err(|_| Failure::new(Exit::No, "the publisher has ended"))?;
+                changed.map_err(|_| Failure::new(Kind::No, "the publisher has ended"))?;
             }
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
             _ = poll.tick() => {

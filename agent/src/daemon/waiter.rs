@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use consul_mine_cli::{Exit, Failure};
+use consul_mine_cli::{Failure, Kind};
 use consul_mine_layout::FunctionName;
 use tokio::time::Instant;
 
@@ -48,7 +48,7 @@ impl Waiter {
         let patience = match (health::obstacle(host, report), &self.purpose) {
             (Some(_), Purpose::Status) => Duration::ZERO,
             _ if !host.missing_grains().is_empty() => Duration::ZERO,
-            (Some(Failure { exit: Exit::Denied, .. }), _) => self.timeout.min(DENIED_PATIENCE),
+            (Some(Failure { kind: Kind::Denied, .. }), _) => self.timeout.min(DENIED_PATIENCE),
             _ => self.timeout,
         };
         self.asked + patience
@@ -62,23 +62,23 @@ impl Waiter {
         }
         let obstacle = (!is_confirmed).then(|| {
             let slow = match self.still_running(host) {
-                Some(name) => Failure::new(Exit::No, format!("{name} is still running")),
-                None => Failure::new(Exit::Unavailable, "Consul did not answer in time"),
+                Some(name) => Failure::new(Kind::No, format!("{name} is still running")),
+                None => Failure::new(Kind::Unavailable, "Consul did not answer in time"),
             };
             health::obstacle(host, report).unwrap_or(slow)
         });
         let Purpose::Change { functions, refusals } = &self.purpose else {
             return Some(obstacle.map_or(Ok(()), Err));
         };
-        let late = obstacle.map(|Failure { exit, message }| {
+        let late = obstacle.map(|Failure { kind, message }| {
             Failure::new(
-                exit,
+                kind,
                 format!("the agent has the change and will publish it when it can, but {message}"),
             )
         });
         let refusals = refusals.iter().map(Failure::usage);
         let problems = functions.iter().filter_map(|name| health::function_problem(host, report, name));
-        let join = |first: Failure, next| Failure::new(first.exit, format!("{first}\n{next}"));
+        let join = |first: Failure, next| Failure::new(first.kind, format!("{first}\n{next}"));
         Some(refusals.chain(late).chain(problems).reduce(join).map_or(Ok(()), Err))
     }
 

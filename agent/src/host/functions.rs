@@ -182,7 +182,10 @@ impl Functions {
     /// What is to be published under each name.
     pub fn published(&self) -> BTreeMap<FunctionName, Function> {
         let functions = self.names().filter_map(|name| {
-            let health = FunctionHealth { failing_since: self.failing(name).map(|failing| failing.since) };
+            let health = FunctionHealth {
+                failing_since: self.failing(name).map(|failing| failing.since),
+                denied: false,
+            };
             let sent = self
                 .sent
                 .get(name)

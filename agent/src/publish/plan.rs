@@ -134,6 +134,7 @@ impl Planner<'_> {
             functions: functions.collect(),
             keys: columns.collect::<BTreeSet<_>>().into_iter().map(Column::to_string).collect(),
             fence: before.fence,
+            ..HostRecord::default()
         };
         record.to_bytes().into()
     }

@@ -34,6 +34,11 @@ impl ConnectionFlags {
         Ok(flags.over(Settings::from_env()?).over(config.clone()))
     }
 
+    /// The prefix of the flag or the environment, which makes a config file's irrelevant.
+    pub fn given_prefix(&self) -> Option<&Prefix> {
+        self.prefix.as_ref()
+    }
+
     pub fn prefix(&self, config: Option<&Prefix>) -> Prefix {
         self.prefix.as_ref().or(config).cloned().unwrap_or_default()
     }

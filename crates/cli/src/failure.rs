@@ -1,46 +1,48 @@
-//! Why a command failed, and the exit code that says so.
+//! Why a command failed.
 
 use std::fmt::{self, Display};
-use std::process::ExitCode;
 
 use consul_mine_client::{Error, SetupError};
 use serde::{Deserialize, Serialize};
 
-use crate::note;
+use crate::exit::Exit;
 
+/// What a caller can tell failures apart by. They sort by their exit codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Exit {
-    /// The command ran, and its answer is no: too few hosts, or something unhealthy.
-    No = 1,
+pub enum Kind {
+    /// The command ran, and its answer is no: a host does not match, or something is unhealthy.
+    No,
+    /// Fewer hosts than were asked for.
+    TooFew,
+    /// A function fails, or has yet to run, where a strict answer needs it.
+    Failing,
+    /// Two datacenters have a host of the same id.
+    Conflict,
     /// Bad usage, target or config.
-    Usage = 2,
+    Usage,
+    /// The target is sound, and only the Salt master can answer it.
+    NeedsMaster,
     /// Consul, or the agent, cannot be reached.
-    Unavailable = 3,
+    Unavailable,
     /// Consul denied the token.
-    Denied = 4,
+    Denied,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "Stated", from = "Stated")]
 pub struct Failure {
-    pub exit: Exit,
+    pub kind: Kind,
     pub message: String,
 }
 
 impl Failure {
-    pub fn new(exit: Exit, message: impl Display) -> Self {
-        Self { exit, message: message.to_string() }
+    pub fn new(kind: Kind, message: impl Display) -> Self {
+        Self { kind, message: message.to_string() }
     }
 
     pub fn usage(message: impl Display) -> Self {
-        Self::new(Exit::Usage, message)
-    }
-
-    /// Ends a program: prints the failure, if there is one, and gives the exit code.
-    pub fn exit_code(program: &str, outcome: Result<(), Self>) -> ExitCode {
-        let Err(failure) = outcome else { return ExitCode::SUCCESS };
-        note(format_args!("{program}: error: {failure}"));
-        ExitCode::from(failure.exit as u8)
+        Self::new(Kind::Usage, message)
     }
 }
 
@@ -50,23 +52,61 @@ impl Display for Failure {
     }
 }
 
+/// A failure as the agent states it, on its socket and in `status --out json`.
+#[derive(Serialize, Deserialize)]
+struct Stated {
+    exit: Exit,
+    /// An agent from before kinds, which still runs during an upgrade, gives the exit code alone.
+    kind: Option<Kind>,
+    message: String,
+}
+
+impl From<Failure> for Stated {
+    fn from(Failure { kind, message }: Failure) -> Self {
+        Self { exit: kind.into(), kind: Some(kind), message }
+    }
+}
+
+impl From<Stated> for Failure {
+    fn from(Stated { exit, kind, message }: Stated) -> Self {
+        let kind = kind.unwrap_or(match exit {
+            Exit::No => Kind::No,
+            Exit::Usage => Kind::Usage,
+            Exit::Unavailable => Kind::Unavailable,
+            Exit::Denied => Kind::Denied,
+        });
+        Self { kind, message }
+    }
+}
+
 impl From<SetupError> for Failure {
     fn from(error: SetupError) -> Self {
         Self::usage(error)
     }
 }
 
+impl From<consul_mine_target::Error> for Failure {
+    fn from(error: consul_mine_target::Error) -> Self {
+        Self::new(if error.needs_master() { Kind::NeedsMaster } else { Kind::Usage }, error)
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let (exit, advice) = match error {
+        let (kind, advice) = match &error {
             Error::Denied { .. } => {
-                (Exit::Denied, "Give it a token with the rules that `consul-mine-agent policy` prints")
+                (Kind::Denied, "Give it a token with the rules that `consul-mine-agent policy` prints")
             }
             Error::Unreachable { .. } | Error::NotConsul { .. } => {
-                (Exit::Unavailable, "Check that Consul runs there, and CONSUL_HTTP_ADDR or --consul-addr")
+                (Kind::Unavailable, "Check that Consul runs there, and CONSUL_HTTP_ADDR or --consul-addr")
             }
-            _ => (Exit::Unavailable, "Check the servers with `consul operator raft list-peers`"),
+            Error::Unavailable { text, .. } if text.contains("Missing node registration") => (
+                Kind::Unavailable,
+                "The session's node is not in Consul's catalog. Check that this host's Consul client has \
+                 joined and may register its node, or that session_node names a node that exists",
+            ),
+            _ => (Kind::Unavailable, "Check the servers with `consul operator raft list-peers`"),
         };
-        Self::new(exit, format!("{error}. {advice}"))
+        Self::new(kind, format!("{error}. {advice}"))
     }
 }

@@ -30,6 +30,11 @@ pub fn replace_file(path: &Path, content: &[u8], new_mode: u32) -> io::Result<()
         new.as_file().set_permissions(old.permissions())?;
     }
     new.as_file().sync_all()?;
-    new.persist(&path)?;
+    new.persist(&path).map_err(|failed| match failed.error.kind() {
+        io::ErrorKind::ResourceBusy => io::Error::other(
+            "it is a mount point, which cannot be replaced; mount the folder that holds it, not the file",
+        ),
+        _ => failed.error,
+    })?;
     File::open(folder)?.sync_all()
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod duration;
+mod exit;
 mod failure;
 mod file;
 mod runtime;
@@ -9,7 +10,8 @@ mod text;
 
 pub use connection::ConnectionFlags;
 pub use duration::{format_duration, format_time, parse_duration, unix_time};
-pub use failure::{Exit, Failure};
+pub use exit::run_program;
+pub use failure::{Failure, Kind};
 pub use file::{UNFINISHED, replace_file};
 pub use runtime::block_on;
 pub use text::{json_line, json_pretty, note, print, printable};

@@ -2,6 +2,7 @@
 //!
 //! Every request has a deadline, follows no redirect, and keeps the token out of URLs and errors.
 
+mod acl;
 mod client;
 mod error;
 mod read;
@@ -12,16 +13,21 @@ mod settings;
 mod status;
 mod tls;
 mod token;
+mod wait;
 mod write;
 
-pub use client::Client;
-pub use error::{Error, OpError, SetupError};
-pub use read::{Change, Entry, Read};
+#[allow(unused_imports)]
+pub use acl::*;
+pub use client::*;
+pub use error::*;
+pub use read::*;
 pub use retry::Backoff;
-pub use session::{SessionId, SessionSpec};
+pub use session::*;
 pub use settings::Settings;
 pub use token::Secret;
-pub use write::{MAX_TXN_BYTES, Op};
+#[allow(unused_imports)]
+pub use wait::*;
+pub use write::*;
 
 /// The operations that one transaction may hold, on every version of Consul.
 pub const MAX_TXN_OPS: usize = 64;

@@ -6,13 +6,22 @@
 pub mod escape;
 pub mod index;
 mod keys;
+mod lasting;
+mod manifest;
+mod marks;
 mod names;
+pub mod policy;
+mod presence;
 mod record;
 mod secret;
 
 pub use keys::{Column, Prefix};
+pub use lasting::{Lasting, LastingFolder};
+pub use manifest::Manifest;
+pub use marks::{Eviction, Sighting};
 pub use names::{FunctionName, HostId, NameError};
-pub use record::{FunctionHealth, HostRecord};
+pub use presence::{Presence, State};
+pub use record::{FunctionHealth, HostRecord, Out, OutState};
 pub use secret::SecretNames;
 
 /// The version of the format. Every key carries it in its `Flags`.

@@ -1,7 +1,8 @@
 //! The value of `hosts/<id>`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{Column, FORMAT, FunctionName};
@@ -18,6 +19,31 @@ pub struct HostRecord {
     /// Raised after a write with an unknown outcome. That moves the record's index, on which the
     /// write depended, so it can no longer land late.
     pub fence: u64,
+    /// Set while the host holds its id and serves nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub out: Option<Out>,
+    /// The functions that a failing readiness check holds back, while the rest of the host is served.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unready_functions: BTreeSet<FunctionName>,
+    /// The `a:b` paths that the secret filter took out of the grains.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld_grains: Vec<String>,
+}
+
+/// Why a live host is out of default answers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Out {
+    pub state: OutState,
+    /// Seconds since 1970.
+    pub since: u64,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OutState {
+    Drained,
+    Unready,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,20 +51,14 @@ pub struct FunctionHealth {
     /// Seconds since 1970. The cause stays on the host, since a command's error may hold anything.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failing_since: Option<u64>,
+    /// The token may not write the function's key. `failing_since` is then set too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub denied: bool,
 }
 
 impl HostRecord {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u64,
-        }
-        match serde_json::from_slice(bytes) {
-            Ok(Version { format }) if format > FORMAT => Err(format!(
-                "it is in format {format}, newer than this program's {FORMAT}; upgrade consul-mine"
-            )),
-            _ => serde_json::from_slice(bytes).map_err(|error| format!("it is corrupt: {error}")),
-        }
+        parse_versioned(bytes)
     }
 
     /// Whether the host has a value for a function, rather than only a failure.
@@ -50,5 +70,19 @@ impl HostRecord {
 
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a record has only text keys")
+    }
+}
+
+/// Reads a value that states its own format.
+pub(crate) fn parse_versioned<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {
+    #[derive(Deserialize)]
+    struct Version {
+        format: u64,
+    }
+    match serde_json::from_slice(bytes) {
+        Ok(Version { format }) if format > FORMAT => {
+            Err(format!("it is in format {format}, newer than this program's {FORMAT}; upgrade consul-mine"))
+        }
+        _ => serde_json::from_slice(bytes).map_err(|error| format!("it is corrupt: {error}")),
     }
 }

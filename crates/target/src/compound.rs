@@ -86,14 +86,14 @@ impl Parser<'_> {
             }
             text => {
                 let (kind, text, delimiter) = split(text).map_err(|problem| self.error(&word, &problem))?;
-                let test =
-                    match Test::new(kind, text, delimiter).map_err(|problem| self.error(&word, &problem)) {
-                        Err(error) if matches!(kind, Kind::Pillar | Kind::Range | Kind::Resource) => {
-                            self.for_master.get_or_insert(error);
-                            Test::Id(IdTest::default())
-                        }
-                        other => other?,
-                    };
+                let test = Test::new(kind, text, delimiter);
+                let test = match test.map_err(|problem| self.error(&word, &problem).of_kind(kind)) {
+                    Err(error) if error.needs_master() => {
+                        self.for_master.get_or_insert(error);
+                        Test::Id(IdTest::default())
+                    }
+                    other => other?,
+                };
                 self.terms.push(Term { text: word.text, test });
                 Ok(Expr::Term(self.terms.len() - 1))
             }

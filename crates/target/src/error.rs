@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::Range;
 
+use crate::Kind;
+
 /// How much of a long target is shown on each side of the fault, in characters.
 const CONTEXT: usize = 60;
 
@@ -12,11 +14,22 @@ pub struct Error {
     problem: String,
     text: String,
     span: Range<usize>,
+    needs_master: bool,
 }
 
 impl Error {
     pub(crate) fn new(problem: impl Into<String>, text: &str, span: Range<usize>) -> Self {
-        Self { problem: problem.into(), text: text.to_owned(), span }
+        Self { problem: problem.into(), text: text.to_owned(), span, needs_master: false }
+    }
+
+    /// This error, as the refusal of a term of some kind.
+    pub(crate) fn of_kind(self, kind: Kind) -> Self {
+        Self { needs_master: matches!(kind, Kind::Pillar | Kind::Range | Kind::Resource), ..self }
+    }
+
+    /// Whether the target is sound, and asks for what only the Salt master knows.
+    pub fn needs_master(&self) -> bool {
+        self.needs_master
     }
 }
 

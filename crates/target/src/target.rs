@@ -66,7 +66,8 @@ impl Target {
             Kind::Compound => compound::parse(text, nodegroup::expand_compound(text, nodegroups)?),
             Kind::Nodegroup => compound::parse(text, nodegroup::expand_name(text, nodegroups)?),
             _ => {
-                let term = Term { text: text.to_owned(), test: Test::new(kind, text, ':').map_err(whole)? };
+                let test = Test::new(kind, text, ':').map_err(|problem| whole(problem).of_kind(kind))?;
+                let term = Term { text: text.to_owned(), test };
                 Ok(Self { expr: Expr::Term(0), terms: vec![term] })
             }
         }

@@ -2,7 +2,7 @@
 
 mod survey;
 
-use consul_mine_cli::{Exit, Failure, print, printable};
+use consul_mine_cli::{Failure, Kind, print, printable};
 use consul_mine_client::Read;
 use consul_mine_layout::Column;
 use futures_util::future::try_join_all;
@@ -46,9 +46,9 @@ impl Check {
 pub async fn run(mine: &Mine, form: Option<Form>) -> Result<(), Failure> {
     let mut checks = Vec::new();
     let stopped = examine(mine, &mut checks).await.err();
-    let exit = stopped.as_ref().map_or(Exit::No, |failure| failure.exit);
-    checks.extend(stopped.map(|failure| match failure.exit {
-        Exit::Denied => Check::problem(
+    let exit = stopped.as_ref().map_or(Kind::No, |failure| failure.kind);
+    checks.extend(stopped.map(|failure| match failure.kind {
+        Kind::Denied => Check::problem(
             "token",
             failure.message,
             "`consul-mine-agent policy reader` prints the rules; pass the token in CONSUL_HTTP_TOKEN",
@@ -77,7 +77,7 @@ pub async fn run(mine: &Mine, form: Option<Form>) -> Result<(), Failure> {
 async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
     let leader = mine.patiently(|| async { Ok(mine.client.leader().await?) }).await?;
     checks.push(Check::ok("connection", format!("Consul answers at {}", mine.client.address())));
-    checks.push(Check::ok("leader", leader.ok_or(Failure::new(Exit::Unavailable, "Consul has no leader"))?));
+    checks.push(Check::ok("leader", leader.ok_or(Failure::new(Kind::Unavailable, "Consul has no leader"))?));
 
     let folders = FOLDERS.map(|folder| format!("{}{folder}/", mine.prefix.root()));
     probe(mine, &folders).await?;

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
-use consul_mine_cli::{Exit, Failure, format_duration, note, print, replace_file};
+use consul_mine_cli::{Failure, Kind, format_duration, note, print, replace_file};
 use futures_util::StreamExt;
 use gate::{Draft, Event, Gate, Rules, Version};
 use hook::Hook;
@@ -34,7 +34,7 @@ struct Watcher<'a> {
     shown: watch::Sender<String>,
     /// `None` until the first read succeeds.
     warnings: Option<Vec<String>>,
-    outage: Option<Exit>,
+    outage: Option<Kind>,
     has_written: bool,
     /// An answer that could not be written, and when to try again.
     unwritten: Option<(Instant, String)>,
@@ -97,13 +97,13 @@ impl Watcher<'_> {
             Ok(answer) => answer,
             // A token that never worked is a mistake. One that stops working may be in rotation.
             Err(failure)
-                if failure.exit == Exit::Usage
-                    || (failure.exit == Exit::Denied && self.warnings.is_none()) =>
+                if failure.kind == Kind::Usage
+                    || (failure.kind == Kind::Denied && self.warnings.is_none()) =>
             {
                 return Err(failure);
             }
             Err(failure) => {
-                if self.outage.replace(failure.exit) != Some(failure.exit) {
+                if self.outage.replace(failure.kind) != Some(failure.kind) {
                     warn(format_args!("{failure}. Keeping the last answer, and trying again"));
                 }
                 self.gate.lose_sight();

@@ -11,7 +11,7 @@ use std::time::Duration;
 use clap::Parser;
 use consul_mine_agent::config::parse_ttl;
 use consul_mine_agent::publish::{Content, Desired, Identity, Order, Publisher, Report, Standing};
-use consul_mine_cli::{ConnectionFlags, Exit, Failure, note, print};
+use consul_mine_cli::{ConnectionFlags, Failure, Kind, note, print};
 use consul_mine_client::{Client, Error, Settings};
 use consul_mine_layout::{FunctionName, HostId};
 use serde::Deserialize;
@@ -42,9 +42,8 @@ struct Line {
     mine: BTreeMap<FunctionName, Value>,
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    Failure::exit_code("fleet-sim", run(Args::parse()).await)
+fn main() -> ExitCode {
+    consul_mine_cli::run_program(|args: Args| consul_mine_cli::block_on(run(args)))
 }
 
 async fn run(args: Args) -> Result<(), Failure> {
@@ -106,7 +105,7 @@ fn parse_host(line: &str) -> Result<(HostId, Desired), String> {
 async fn published(id: HostId, mut reports: watch::Receiver<Report>) -> Result<(), Failure> {
     let is_denied = |report: &Report| matches!(report.error(), Some(Error::Denied { .. }));
     let report = reports.wait_for(|report| report.standing == Standing::Published || is_denied(report)).await;
-    let report = report.map_err(|_| Failure::new(Exit::No, format!("the publisher of {id} has ended")))?;
+    let report = report.map_err(|_| Failure::new(Kind::No, format!("the publisher of {id} has ended")))?;
     report.error().filter(|_| is_denied(&report)).map_or(Ok(()), |error| Err(error.clone().into()))
 }
 

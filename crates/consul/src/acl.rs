@@ -1,0 +1,1 @@
+//! ACL policies and tokens.

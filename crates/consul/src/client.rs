@@ -24,6 +24,9 @@ pub struct Client {
     shared: Arc<Shared>,
     deadline: Duration,
     max_staleness: Option<Duration>,
+    /// Where reads go. `None` for the datacenter of the agent.
+    datacenter: Option<Arc<str>>,
+    staleness_ms: Arc<AtomicU64>,
 }
 
 #[derive(Debug)]
@@ -34,7 +37,6 @@ struct Shared {
     address: String,
     token: Token,
     in_flight: Semaphore,
-    staleness_ms: AtomicU64,
 }
 
 /// A reply with a status of 200, 404 or 409, whose body is still to be read.
@@ -65,13 +67,28 @@ impl Client {
             .build()
             .map_err(|error| SetupError(format!("cannot set up HTTP: {}", root_cause(&error))))?;
         let (token, in_flight) = (Token::new(settings)?, Semaphore::new(MAX_IN_FLIGHT));
-        let shared = Shared { http, base_url, address, token, in_flight, staleness_ms: AtomicU64::new(0) };
-        Ok(Self { shared: Arc::new(shared), deadline, max_staleness: None })
+        let shared = Shared { http, base_url, address, token, in_flight };
+        Ok(Self {
+            shared: Arc::new(shared),
+            deadline,
+            max_staleness: None,
+            datacenter: None,
+            staleness_ms: Arc::default(),
+        })
     }
 
     /// Lets any server answer reads, if it has heard from a leader within `limit`.
     pub fn allowing_stale(self, limit: Option<Duration>) -> Self {
         Self { max_staleness: limit, ..self }
+    }
+
+    /// A client whose reads go to another datacenter. Its writes and sessions stay in the local one.
+    pub fn in_datacenter(&self, name: &str) -> Self {
+        Self { datacenter: Some(name.into()), staleness_ms: Arc::default(), ..self.clone() }
+    }
+
+    pub fn datacenter(&self) -> Option<&str> {
+        self.datacenter.as_deref()
     }
 
     pub fn allows_stale(&self) -> bool {
@@ -80,9 +97,7 @@ impl Client {
 
     /// How far behind the leader the oldest read was since the last call, if any was out of touch.
     pub fn take_staleness(&self) -> Option<Duration> {
-        Some(self.shared.staleness_ms.swap(0, Ordering::Relaxed))
-            .filter(|ms| *ms > 0)
-            .map(Duration::from_millis)
+        Some(self.staleness_ms.swap(0, Ordering::Relaxed)).filter(|ms| *ms > 0).map(Duration::from_millis)
     }
 
     pub fn address(&self) -> &str {
@@ -107,7 +122,8 @@ impl Client {
     pub(crate) fn read_request(&self, method: Method, path: &str) -> RequestBuilder {
         let separator = if path.contains('?') { '&' } else { '?' };
         let mode = if self.allows_stale() { "stale" } else { "consistent" };
-        self.request(method, &format!("{path}{separator}{mode}"))
+        let datacenter = self.datacenter().map(|name| format!("&dc={name}")).unwrap_or_default();
+        self.request(method, &format!("{path}{separator}{mode}{datacenter}"))
     }
 
     /// `what` names the thing asked for, should the token be denied.
@@ -151,7 +167,7 @@ impl Client {
             return Err(Error::TooStale { age, limit });
         }
         if reply.header("X-Consul-KnownLeader") != Some("true") || age > Duration::from_secs(1) {
-            self.shared.staleness_ms.fetch_max(ms.max(1), Ordering::Relaxed);
+            self.staleness_ms.fetch_max(ms.max(1), Ordering::Relaxed);
         }
         Ok(())
     }
@@ -174,7 +190,7 @@ impl Reply<'_> {
         self.response.status() == status
     }
 
-    fn header(&self, name: &str) -> Option<&str> {
+    pub fn header(&self, name: &str) -> Option<&str> {
         self.response.headers().get(name)?.to_str().ok()
     }
 

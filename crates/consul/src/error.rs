@@ -28,6 +28,8 @@ pub enum Error {
     TooStale { age: Duration, limit: Duration },
     #[error("the server at {address} does not answer as Consul does: {cause}")]
     NotConsul { address: String, cause: String },
+    #[error("the server does not answer as Consul does: the value of {key:?} is not in base64")]
+    NotBase64 { key: String },
 }
 
 /// Why one operation of a transaction failed. Only the text tells the causes apart.
@@ -53,6 +55,11 @@ impl Error {
     /// Whether a write that failed like this may have been applied, or may still be.
     pub fn leaves_doubt(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Unavailable { .. } | Self::NotConsul { .. })
+    }
+
+    /// Whether the cause is likely to pass within seconds, as an election does.
+    pub fn is_passing(&self) -> bool {
+        matches!(self, Self::Unavailable { .. })
     }
 
     /// Whether Consul does not know the token at all. A server that is catching up says so of a good one.

@@ -1,6 +1,7 @@
 //! Reading keys.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -42,8 +43,15 @@ pub struct Entry<'a> {
 impl Entry<'_> {
     /// A value that is not base64 reads as empty.
     pub fn value(&self) -> Vec<u8> {
+        self.decode().unwrap_or_default()
+    }
+
+    /// The value of the key.
+    pub fn decode(&self) -> Result<Vec<u8>, Error> {
         static ENGINE: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
-        ENGINE.decode(self.encoded.unwrap_or_default()).unwrap_or_default()
+        ENGINE
+            .decode(self.encoded.unwrap_or_default())
+            .map_err(|_| Error::NotBase64 { key: self.key.to_string() })
     }
 }
 
@@ -100,6 +108,12 @@ impl Client {
         self.check_staleness(&reply)?;
         reply.number("X-Consul-Index")?;
         if reply.is(StatusCode::NOT_FOUND) { Ok(Vec::new()) } else { reply.json().await }
+    }
+
+    /// The names of all datacenters that the local one knows, its own too.
+    pub async fn datacenters(&self) -> Result<BTreeSet<String>, Error> {
+        let request = self.request(Method::GET, "catalog/datacenters");
+        self.send(request, "listing the datacenters").await?.json().await
     }
 
     /// Blocks until a key in `folder` changes after `index`, or for about `wait`. Index 0 returns at once.

@@ -1,0 +1,141 @@
+//! What a read brings back of one host.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use consul_mine_client::Entry;
+use consul_mine_layout::{FunctionHealth, FunctionName, HostRecord, Manifest, Presence};
+use foldhash::quality::FixedState;
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+/// A function is named here by its position among the wanted ones.
+#[derive(Clone, Debug, Default)]
+pub struct Host {
+    pub(crate) values: Vec<(usize, Json)>,
+    /// One bit for each function.
+    pub(crate) restricted: u32,
+    /// The index at which the latest of the values was written.
+    pub written_at: u64,
+    pub grains: Option<Json>,
+    /// `None` unless it is wanted and can be read.
+    pub record: Option<Box<HostRecord>>,
+    /// `None` unless records are wanted and the host's can be read.
+    pub details: Option<Box<Details>>,
+    /// `None` for a host that is stopped or down.
+    pub session: Option<Session>,
+    /// The highest index among the keys that were read of the host.
+    pub changed_at: u64,
+    /// `None` for the local one.
+    pub datacenter: Option<Arc<String>>,
+}
+
+/// What a host's record, its manifest and its marks say of it.
+#[derive(Clone, Debug)]
+pub struct Details {
+    pub presence: Presence,
+    /// Whether the host has copies that outlive its session. Always false in a query of hosts that are up.
+    pub remembers: bool,
+    /// Whether the index does not cover the host. Always false in a query of hosts that are up.
+    pub unindexed: bool,
+    /// `None` in a query of hosts that are up.
+    pub manifest: Option<Manifest>,
+}
+
+/// Tells one session from another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Session(u64);
+
+impl Session {
+    pub fn new(id: &str) -> Self {
+        Self(FixedState::default().hash_one(id))
+    }
+
+    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+        entry.session.filter(|id| !id.is_empty()).map(Self::new)
+    }
+}
+
+/// Valid JSON, kept as text. As trees, the values of a fleet would take ten times the memory.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Json(Box<[u8]>);
+
+impl Host {
+    pub(crate) fn add_value(&mut self, function: usize, value: Json, written_at: u64) {
+        self.values.reserve_exact(1);
+        self.values.push((function, value));
+        self.written_at = self.written_at.max(written_at);
+    }
+
+    pub(crate) fn restrict(&mut self, function: usize) {
+        self.restricted |= 1 << function;
+    }
+
+    pub fn value(&self, function: usize) -> Option<&Json> {
+        self.values.iter().find(|(own, _)| *own == function).map(|(_, value)| value)
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Json> {
+        self.values.iter().map(|(_, value)| value)
+    }
+
+    /// Replaces each value with what `change` makes of it, and drops those for which it gives `None`.
+    pub fn change_values(&mut self, mut change: impl FnMut(usize, &Json) -> Option<Json>) {
+        self.values = self.values.iter().filter_map(|(at, value)| Some((*at, change(*at, value)?))).collect();
+    }
+
+    /// The health of each function, from the record or else from the manifest.
+    pub fn functions(&self) -> Option<&BTreeMap<FunctionName, FunctionHealth>> {
+        self.record.as_ref().map(|record| &record.functions).or(self.manifest().map(|own| &own.functions))
+    }
+
+    /// The paths of the grains that the host keeps out of Consul, from the record or else from the manifest.
+    pub fn withheld_grains(&self) -> &[String] {
+        let recorded = self.record.as_ref().map(|record| &record.withheld_grains);
+        recorded.or(self.manifest().map(|own| &own.withheld_grains)).map_or(&[], Vec::as_slice)
+    }
+
+    fn manifest(&self) -> Option<&Manifest> {
+        self.details.as_ref()?.manifest.as_ref()
+    }
+
+    pub fn has_values(&self) -> bool {
+        !self.values.is_empty()
+    }
+
+    pub fn restricts(&self, function: usize) -> bool {
+        self.restricted >> function & 1 == 1
+    }
+
+    pub(crate) fn restricts_any(&self) -> bool {
+        self.restricted != 0
+    }
+}
+
+impl Json {
+    pub(crate) fn new(bytes: Vec<u8>) -> serde_json::Result<Self> {
+        serde_json::from_slice::<Value>(&bytes).map(|_| Self(bytes.into()))
+    }
+
+    /// As the host wrote it.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn parse(&self) -> Value {
+        serde_json::from_slice(&self.0).expect("it was parsed once before")
+    }
+}
+
+impl From<&Value> for Json {
+    fn from(value: &Value) -> Self {
+        Self(value.to_string().into_bytes().into())
+    }
+}
+
+impl Serialize for Json {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.parse().serialize(to)
+    }
+}

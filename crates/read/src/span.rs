@@ -1,0 +1,121 @@
+//! Sets of hosts that Consul can read with one operation. Ids are in their escaped form here.
+
+/// Up to this many hosts are read by name, since a prefix may take in any number of others.
+const MAX_BY_NAME: usize = 256;
+/// Up to this many are read by name too, if their prefixes turn out too wide.
+const MAX_SCATTERED: usize = 2048;
+/// How many keys in a prefix cost Consul as much as one that is named.
+const NAMED_KEY_COST: usize = 7;
+/// Otherwise they are covered by this many prefixes at most.
+const MAX_PREFIXES: usize = 120;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Span {
+    Host(String),
+    /// Every host whose id starts with `start`. `hosts` of them are known to be wanted.
+    Prefix {
+        start: String,
+        hosts: usize,
+    },
+}
+
+impl Span {
+    pub fn start(&self) -> &str {
+        match self {
+            Self::Host(start) | Self::Prefix { start, .. } => start,
+        }
+    }
+
+    pub fn takes_in(&self, id: &str) -> bool {
+        match self {
+            Self::Host(own) => own == id,
+            Self::Prefix { start, .. } => id.starts_with(start),
+        }
+    }
+
+    pub fn hosts(&self) -> usize {
+        match self {
+            Self::Host(_) => 1,
+            Self::Prefix { hosts, .. } => *hosts,
+        }
+    }
+}
+
+/// Spans that take in all of the sorted `ids`, and do not overlap.
+///
+/// Hosts that match one target tend to be named alike, so the prefixes seldom take in many others. At
+/// worst they take in the fleet, which is what one plain prefix read does.
+pub fn cover(ids: &[&str]) -> Vec<Span> {
+    let mut shared: Vec<_> = ids.windows(2).map(|pair| common_start(pair[0], pair[1]).len()).collect();
+    // Neighbours go into one span if they share this many characters.
+    let depth =
+        if ids.len() <= MAX_BY_NAME { usize::MAX } else { *shared.select_nth_unstable(MAX_PREFIXES - 1).1 };
+    let groups = ids.chunk_by(|left, right| common_start(left, right).len() >= depth);
+    let spans = groups.map(|group| match group {
+        [first, .., last] => Span::Prefix { start: common_start(first, last).to_owned(), hosts: group.len() },
+        _ => Span::Host(group.concat()),
+    });
+    spans.collect()
+}
+
+pub fn by_name(ids: &[&str]) -> Vec<Span> {
+    ids.iter().map(|id| Span::Host((*id).to_owned())).collect()
+}
+
+/// A prefix of middling size, if the hosts are few enough to be read by name instead.
+pub fn sample(spans: &[Span]) -> Option<&Span> {
+    let mut prefixes: Vec<_> = spans.iter().filter(|span| span.hosts() > 1).collect();
+    prefixes.sort_by_key(|span| span.hosts());
+    let has_choice = spans.iter().map(Span::hosts).sum::<usize>() <= MAX_SCATTERED;
+    prefixes.get(prefixes.len() / 2).copied().filter(|_| has_choice)
+}
+
+/// Whether a prefix that holds this many keys costs more than naming its hosts.
+pub fn is_too_wide(sample: &Span, keys: usize) -> bool {
+    keys > NAMED_KEY_COST * sample.hosts()
+}
+
+pub fn common_start<'a>(left: &'a str, right: &str) -> &'a str {
+    let length = left.bytes().zip(right.bytes()).take_while(|(a, b)| a == b).count();
+    &left[..left.floor_char_boundary(length)]
+}
+
+/// What all of these start with.
+pub fn common_start_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> &'a str {
+    texts.into_iter().reduce(common_start).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spans(mut ids: Vec<String>) -> Vec<Span> {
+        ids.sort();
+        let spans = cover(&ids.iter().map(String::as_str).collect::<Vec<_>>());
+        for id in &ids {
+            assert_eq!(spans.iter().filter(|span| span.takes_in(id)).count(), 1, "{id}");
+        }
+        spans
+    }
+
+    #[test]
+    fn a_few_hosts_are_read_by_name() {
+        assert_eq!(
+            spans(vec!["web1".into(), "web10".into()]),
+            [Span::Host("web1".into()), Span::Host("web10".into())]
+        );
+    }
+
+    #[test]
+    fn many_are_read_by_the_prefixes_that_they_share() {
+        let found = spans((0..4000).map(|n| format!("{}{n}", ["web", "db"][n % 2])).collect());
+        assert!(found.len() <= MAX_PREFIXES);
+        assert!(found.iter().all(|span| span.start().starts_with("web") || span.start().starts_with("db")));
+    }
+
+    #[test]
+    fn ids_with_nothing_in_common_still_take_few_spans() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        assert!(spans((0..4000).map(|_| format!("{:x}", rng.u64(..))).collect()).len() <= MAX_PREFIXES);
+    }
+}

@@ -1,0 +1,69 @@
+//! What a caller should know about an answer.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use consul_mine_layout::{FORMAT, HostId};
+
+/// How many items of a list a message names.
+const EXAMPLES: usize = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Warning {
+    /// A partial answer was allowed, and this datacenter could not be read.
+    DatacenterLeftOut {
+        name: String,
+        cause: String,
+    },
+    Stale {
+        age: Duration,
+    },
+    /// The target lists these ids, and no host in the states asked for has them.
+    NotThere {
+        ids: Vec<HostId>,
+    },
+    Unreadable {
+        key: String,
+        why: String,
+    },
+    NewerFormat {
+        id: HostId,
+        format: u64,
+    },
+    /// The token may not make a blocking query.
+    Polling,
+}
+
+impl Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::DatacenterLeftOut { name, cause } => {
+                write!(f, "the datacenter {name} was left out: {cause}")
+            }
+            Self::Stale { age } => {
+                write!(f, "this answer is stale: the Consul server last heard from a leader {age:.1?} ago")
+            }
+            Self::NotThere { ids } => {
+                write!(f, "the target lists {} host(s) that the answer lacks: {}", ids.len(), some_of(ids))
+            }
+            Self::Unreadable { key, why } => write!(f, "{key} was left out: {why}"),
+            Self::NewerFormat { id, format } => write!(
+                f,
+                "{id} publishes format {format}, newer than this program's {FORMAT}, so only its public keys \
+                 were trusted; upgrade consul-mine"
+            ),
+            Self::Polling => {
+                f.write_str("the token may read the mine but not list it, so changes are polled for")
+            }
+        }
+    }
+}
+
+/// The first few of a list that may be as long as the fleet.
+pub(crate) fn some_of(items: &[impl Display]) -> String {
+    let shown: Vec<_> = items.iter().take(EXAMPLES).map(ToString::to_string).collect();
+    match items.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{}, and {more} more", shown.join(", ")),
+    }
+}

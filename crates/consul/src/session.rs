@@ -61,7 +61,8 @@ impl Client {
         Ok(self.send(request, "creating a session").await?.json::<Created>().await?.id)
     }
 
-    /// False when the session is gone. An error leaves that unknown.
+    /// False when the server does not know the session. One that has just restarted says so of a live
+    /// session too, so ask [`Self::has_session`] before giving it up.
     pub async fn renew_session(&self, id: &SessionId) -> Result<bool, Error> {
         let request = self.request(Method::PUT, &format!("session/renew/{id}")).timeout(RENEW_DEADLINE);
         let reply = self.send(request, "renewing the session").await?;
@@ -69,6 +70,14 @@ impl Client {
             return Ok(false);
         }
         Ok(!reply.json::<Vec<IgnoredAny>>().await?.is_empty())
+    }
+
+    /// Whether the session exists, by a consistent read. One that the token may not read looks missing.
+    pub async fn has_session(&self, id: &SessionId) -> Result<bool, Error> {
+        let request =
+            self.request(Method::GET, &format!("session/info/{id}?consistent")).timeout(RENEW_DEADLINE);
+        let found: Option<Vec<IgnoredAny>> = self.send(request, "reading the session").await?.json().await?;
+        Ok(found.is_some_and(|sessions| !sessions.is_empty()))
     }
 
     /// Ends the session, and with it its keys. One that is gone already is no error.

@@ -1,4 +1,4 @@
-//! Writing keys under a session.
+//! Writing keys, under a session or not.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -17,8 +17,12 @@ const OP_OVERHEAD_BYTES: usize = 160;
 pub enum Op<'a> {
     /// Sets a key and holds it, unless another session does.
     Lock { key: &'a str, value: &'a [u8], flags: u64, session: &'a SessionId },
+    /// Sets a key, whoever holds it. The holder stays.
+    Set { key: &'a str, value: &'a [u8], flags: u64 },
     /// Deletes a key, whoever holds it.
     Delete { key: &'a str },
+    /// Deletes every key that starts with `prefix`.
+    DeleteTree { prefix: &'a str },
     /// Fails unless the key was last changed at `index`, or is missing for `None`.
     Check { key: &'a str, index: Option<u64> },
 }
@@ -31,12 +35,12 @@ impl Op<'_> {
 }
 
 impl Client {
-    /// Applies all of `ops` or none. Returns each locked key with its new index.
+    /// Applies all of `ops` or none. Returns each key that was set or checked, with its index.
     pub async fn transact(&self, ops: &[Op<'_>]) -> Result<Vec<(String, u64)>, Error> {
         #[derive(Deserialize)]
         #[serde(rename_all = "PascalCase")]
         struct Applied {
-            results: Vec<Item>,
+            results: Option<Vec<Item>>,
         }
         #[derive(Deserialize)]
         struct Item {
@@ -55,7 +59,8 @@ impl Client {
             return Err(Error::RolledBack(rolled_back(reply).await?));
         }
         let applied: Applied = reply.json().await?;
-        Ok(applied.results.into_iter().map(|item| (item.entry.key, item.entry.modify_index)).collect())
+        let results = applied.results.unwrap_or_default();
+        Ok(results.into_iter().map(|item| (item.entry.key, item.entry.modify_index)).collect())
     }
 
     /// Like [`Op::Lock`], for a value that base64 would make too large for a transaction.
@@ -68,6 +73,20 @@ impl Client {
         session: &SessionId,
     ) -> Result<bool, Error> {
         let request = self.request(Method::PUT, &format!("kv/{key}?acquire={session}&flags={flags}"));
+        self.send(request.body(value.to_vec()), &format!("writing {key}")).await?.json().await
+    }
+
+    /// Like [`Op::Check`] and [`Op::Set`] of one key, for a value that is too large for a transaction.
+    /// False when the check fails.
+    pub async fn replace(
+        &self,
+        key: &str,
+        value: &[u8],
+        flags: u64,
+        index: Option<u64>,
+    ) -> Result<bool, Error> {
+        let request =
+            self.request(Method::PUT, &format!("kv/{key}?cas={}&flags={flags}", index.unwrap_or(0)));
         self.send(request.body(value.to_vec()), &format!("writing {key}")).await?.json().await
     }
 }
@@ -109,7 +128,12 @@ impl<'a> From<&Op<'a>> for WireOp<'a> {
                 let value = Some(STANDARD.encode(value));
                 Fields { verb: "lock", key, value, flags: Some(flags), session: Some(session), index: None }
             }
+            Op::Set { key, value, flags } => {
+                let value = Some(STANDARD.encode(value));
+                Fields { verb: "set", key, value, flags: Some(flags), ..Fields::default() }
+            }
             Op::Delete { key } => Fields { verb: "delete", key, ..Fields::default() },
+            Op::DeleteTree { prefix } => Fields { verb: "delete-tree", key: prefix, ..Fields::default() },
             Op::Check { key, index: None } => Fields { verb: "check-not-exists", key, ..Fields::default() },
             Op::Check { key, index } => Fields { verb: "check-index", key, index, ..Fields::default() },
         })

@@ -1,13 +1,9 @@
-//! An answer: what a read found, cut down to what the request can use. No I/O.
-
-use std::collections::BTreeMap;
+//! An answer: what a read found, and the ways to narrow it. No I/O.
 
 use consul_mine_layout::{FunctionName, HostId};
-use serde::{Serialize, Serializer};
-
-use crate::output::{self, Form};
-use crate::read::{Found, Host, Json};
-use crate::request::Request;
+use consul_mine_read::{Found, Host, Json, KeepGrains, Query, States};
+use consul_mine_target::{Grains, grain_at};
+use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
@@ -21,69 +17,125 @@ pub enum Shape {
     Grains,
 }
 
-pub struct Answer<'a> {
-    pub request: &'a Request,
+pub struct Answer {
+    pub shape: Shape,
+    /// A host's values go by their position in this list.
+    pub functions: Vec<FunctionName>,
+    /// The grains that were asked for by name.
+    pub grain_paths: Vec<String>,
+    pub includes_down: bool,
     /// Sorted by id.
     pub hosts: Vec<(HostId, Host)>,
     pub warnings: Vec<String>,
 }
 
-impl<'a> Answer<'a> {
-    pub fn new(request: &'a Request, found: Found) -> Self {
-        let mut answer = Self { request, hosts: found.hosts, warnings: found.warnings };
-        if request.style.form != Form::Report && !request.want.functions.is_empty() {
-            answer.drop_restricted();
+impl Answer {
+    pub fn new(shape: Shape, query: &Query, found: Found) -> Self {
+        let grain_paths = match &query.want.grains {
+            KeepGrains::Paths(paths) => paths.clone(),
+            KeepGrains::None | KeepGrains::All => Vec::new(),
+        };
+        Self {
+            shape,
+            functions: query.want.functions.clone(),
+            grain_paths,
+            includes_down: query.states != States::Up,
+            hosts: found.hosts,
+            warnings: found.warnings.iter().map(ToString::to_string).collect(),
         }
-        answer.hosts.retain(|(id, host)| {
-            let problem = output::unusable(id, host, request.style.form);
-            answer.warnings.extend(problem.map(|problem| format!("{id} was left out: {problem}")));
-            problem.is_none()
-        });
-        answer
-    }
-
-    fn drop_restricted(&mut self) {
-        for (position, name) in self.functions() {
-            let count = self.restricted(position).count();
-            if count > 0 {
-                self.warnings.push(format!("{count} matching host(s) restrict {name} with allow_tgt; only the Salt master has those values"));
-            } else if self.request.shape == Shape::Functions && self.values(position).next().is_none() {
-                self.warnings.push(format!("no matching host publishes {name}"));
-            }
-        }
-        self.hosts.retain(|(_, host)| host.has_values());
-    }
-
-    pub fn is_enough(&self) -> bool {
-        self.hosts.len() >= self.request.min_hosts
-    }
-
-    pub fn functions(&self) -> impl Iterator<Item = (usize, &'a FunctionName)> + use<'a> {
-        self.request.want.functions.iter().enumerate()
     }
 
     pub fn values(&self, function: usize) -> impl Iterator<Item = (&HostId, &Json)> {
         self.hosts.iter().filter_map(move |(id, host)| Some((id, host.value(function)?)))
     }
 
+    /// The hosts whose value only the Salt master has.
     pub fn restricted(&self, function: usize) -> impl Iterator<Item = &HostId> {
         self.hosts.iter().filter(move |(_, host)| host.restricts(function)).map(|(id, _)| id)
     }
+
+    /// Replaces each value with its part at `path`, and leaves out those that have none.
+    pub fn pick_field(&mut self, path: &str) {
+        self.change_values(&format!("has no field {path}"), |value| field(value.parse(), path));
+    }
+
+    /// Leaves out the values that hold nothing.
+    pub fn skip_empty(&mut self) {
+        self.change_values("is empty", |value| (!is_empty(value)).then(|| value.clone()));
+    }
+
+    /// Leaves out, with a warning, each host for which `problem` names one.
+    pub fn leave_out(&mut self, problem: impl Fn(&HostId, &Host) -> Option<&'static str>) {
+        self.hosts.retain(|(id, host)| {
+            let Some(problem) = problem(id, host) else { return true };
+            self.warnings.push(format!("{id} was left out: {problem}"));
+            false
+        });
+    }
+
+    /// `problem` is said of each value for which `change` gives nothing.
+    fn change_values(&mut self, problem: &str, change: impl Fn(&Json) -> Option<Json>) {
+        self.hosts.retain_mut(|(id, host)| {
+            host.change_values(|function, value| {
+                let changed = change(value);
+                if changed.is_none() {
+                    let name = &self.functions[function];
+                    self.warnings.push(format!("{id} was left out: its {name} {problem}"));
+                }
+                changed
+            });
+            host.has_values() || (0..self.functions.len()).any(|function| host.restricts(function))
+        });
+    }
 }
 
-impl Serialize for Answer<'_> {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        match self.request.shape {
-            Shape::Function => to.collect_map(self.values(0)),
-            // As in Salt, a function that no host has is left out.
-            Shape::Functions => {
-                let all = self
-                    .functions()
-                    .map(|(position, name)| (name, self.values(position).collect::<BTreeMap<_, _>>()));
-                to.collect_map(all.filter(|(_, values)| !values.is_empty()))
-            }
-            Shape::Hosts => to.collect_seq(self.hosts.iter().map(|(id, _)| id)),
-            Shape::Grains => to.collect_map(self.hosts.iter().map(|(id, host)| (id, &host.grains))),
-        }
+/// As with a grain, a key that is the whole path comes first. The walk starts above the value, which may be a list.
+fn field(value: Value, path: &str) -> Option<Json> {
+    if let Some(part) = value.get(path) {
+        return Some(part.into());
+    }
+    let above = Grains::from_iter([("value".to_owned(), value)]);
+    grain_at(&above, &format!("value:{path}")).map(Json::from)
+}
+
+fn is_empty(value: &Json) -> bool {
+    is_empty_list(value) || is_empty_pair(value, b'{', b'}') || matches!(text(value), b"null" | b"\"\"")
+}
+
+pub fn is_empty_list(value: &Json) -> bool {
+    is_empty_pair(value, b'[', b']')
+}
+
+fn is_empty_pair(value: &Json, open: u8, close: u8) -> bool {
+    matches!(text(value), [first, inside @ .., last] if (*first, *last) == (open, close) && inside.trim_ascii().is_empty())
+}
+
+fn text(value: &Json) -> &[u8] {
+    value.as_bytes().trim_ascii()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_field_is_found_as_a_grain_is() {
+        let at = |value: &Value, path| field(value.clone(), path).map(|part| part.parse());
+        let interfaces = json!({"eth0": {"inet": [{"address": "a"}], "up": null}, "eth0:1": 2});
+        assert_eq!(at(&interfaces, "eth0:inet:0:address"), Some(json!("a")));
+        assert_eq!(at(&interfaces, "eth0:up"), Some(Value::Null));
+        assert_eq!(at(&interfaces, "eth0:1"), Some(json!(2)));
+        assert_eq!(at(&interfaces, "eth1"), None);
+        assert_eq!(at(&json!(["a", "b"]), "-1"), Some(json!("b")));
+        assert_eq!(at(&json!("text"), "0"), None);
+    }
+
+    #[test]
+    fn false_and_zero_are_real_values() {
+        let empty = |value: Value| is_empty(&Json::from(&value));
+        assert!([json!([]), json!({}), json!(""), json!(null)].into_iter().all(empty));
+        assert!(![json!(false), json!(0), json!(" "), json!([[]]), json!("[]")].into_iter().any(empty));
     }
 }

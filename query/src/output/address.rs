@@ -6,9 +6,9 @@
 use std::net::IpAddr;
 
 use consul_mine_layout::HostId;
+use consul_mine_read::Host;
 
-use super::text::members;
-use crate::read::Host;
+use super::value::members;
 
 /// The function's value, or its first member. With no function, the id.
 pub fn address(id: &HostId, host: &Host) -> Option<String> {

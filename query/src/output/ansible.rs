@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::address::{address, identifier};
-use super::text::{grains, members, plain};
+use super::value::{grains, members, plain};
 use crate::answer::Answer;
 
 pub fn inventory(answer: &Answer) -> Value {

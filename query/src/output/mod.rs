@@ -1,77 +1,37 @@
-//! The forms of an answer. In each, another host's text stays text. No I/O.
+//! The forms of an answer. In each, another host's text stays text.
 
 mod address;
 mod ansible;
+mod document;
+mod form;
+mod json;
+mod lines;
 mod prometheus;
-mod report;
-mod text;
+mod sink;
+mod table;
+mod value;
+
+use std::fmt::{self, Write};
 
 use consul_mine_cli::{Failure, json_line, json_pretty};
-use consul_mine_layout::HostId;
+use document::Document;
+pub use form::{Form, Style, fit};
 use serde::Serialize;
-pub use text::{cell, table};
+use sink::Printer;
+pub use sink::write_file;
+pub use table::{cell, table};
 
 use crate::answer::Answer;
-use crate::read::Host;
 
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Form {
-    Json,
-    Yaml,
-    /// Columns, for people
-    Table,
-    /// One value or list member a line, with no ids
-    Lines,
-    /// An inventory file
-    Ansible,
-    /// A file_sd list
-    Prometheus,
-    /// JSON with the restricted hosts and the warnings too, for programs
-    Report,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Style {
-    pub form: Form,
-    pub port: u16,
-    /// JSON on one line, as `watch` prints it.
-    pub one_line: bool,
-}
-
-impl Form {
-    pub fn is_for_other_tools(self) -> bool {
-        matches!(self, Self::Ansible | Self::Prometheus)
-    }
-}
-
-/// Why a host cannot go into a form. It then does not count towards `--min-hosts` either.
-pub fn unusable(id: &HostId, host: &Host, form: Form) -> Option<&'static str> {
-    match form {
-        Form::Lines
-            if host.has_values() && host.values().all(|value| text::members(&value.parse()).is_empty()) =>
-        {
-            Some("its value is an empty list, which makes no line")
-        }
-        Form::Ansible if !address::is_plain_name(id.as_str()) => {
-            Some("Ansible would not read its id as a plain name")
-        }
-        Form::Ansible | Form::Prometheus if address::address(id, host).is_none() => {
-            Some("it has no IP address or host name to be reached at")
-        }
-        _ => None,
-    }
+/// Prints piece by piece, so that the text is never in memory as a whole.
+pub fn print(answer: &Answer, style: Style) -> Result<(), Failure> {
+    Printer::run(|out| write(answer, style, out))
 }
 
 pub fn render(answer: &Answer, style: Style) -> String {
-    match style.form {
-        Form::Json => json(answer, style),
-        Form::Yaml => yaml(answer),
-        Form::Table => text::answer_table(answer),
-        Form::Lines => text::lines(answer),
-        Form::Ansible => json(&ansible::inventory(answer), style),
-        Form::Prometheus => json(&prometheus::targets(answer, style.port), style),
-        Form::Report => json(&report::Report::new(answer), style),
-    }
+    let mut text = String::new();
+    write(answer, style, &mut text).expect("a string takes any text");
+    text
 }
 
 /// For the commands whose result is not an [`Answer`].
@@ -88,8 +48,20 @@ pub fn render_other(
     }
 }
 
-fn json(data: &impl Serialize, style: Style) -> String {
-    if style.one_line { json_line(data) } else { json_pretty(data) }
+fn write(answer: &Answer, style: Style, out: &mut impl Write) -> fmt::Result {
+    let json_of = |data| if style.one_line { json_line(&data) } else { json_pretty(&data) };
+    match style.form {
+        Form::Json => json::write(&Document::of(answer), style.one_line, out),
+        Form::Report => json::write(&Document::report(answer), style.one_line, out),
+        Form::Yaml => {
+            Document::of(answer).into_parts().iter().try_for_each(|part| out.write_str(&yaml(part)))
+        }
+        Form::Table => out.write_str(&table::of_answer(answer)),
+        Form::Lines => lines::values(answer, out),
+        Form::Txt => lines::with_ids(answer, out),
+        Form::Ansible => out.write_str(&json_of(ansible::inventory(answer))),
+        Form::Prometheus => out.write_str(&json_of(prometheus::targets(answer, style.port).into())),
+    }
 }
 
 fn yaml(data: &impl Serialize) -> String {

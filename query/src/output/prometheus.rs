@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::address::{address, identifier};
-use super::text::{grains, members, plain};
+use super::value::{grains, members, plain};
 use crate::answer::Answer;
 
 pub fn targets(answer: &Answer, port: u16) -> Vec<Value> {
@@ -17,7 +17,7 @@ pub fn targets(answer: &Answer, port: u16) -> Vec<Value> {
             (identifier(&name), members(&value).iter().map(plain).collect::<Vec<_>>().join(","))
         };
         let labels: BTreeMap<_, _> =
-            grains(host).map(label).chain([("minion_id".into(), id.to_string())]).collect();
+            grains(host).into_iter().map(label).chain([("minion_id".into(), id.to_string())]).collect();
         Some(json!({"targets": [target], "labels": labels}))
     });
     groups.collect()

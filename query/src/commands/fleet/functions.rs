@@ -4,13 +4,11 @@ use std::collections::BTreeMap;
 
 use consul_mine_cli::{Failure, Kind, print};
 use consul_mine_layout::FunctionName;
+use consul_mine_read::{Query, Want};
 use consul_mine_target::Target;
 
-use crate::args::Common;
-use crate::mine::Mine;
+use crate::cli::{Context, warn_all};
 use crate::output::{self, Form};
-use crate::read::Want;
-use crate::warn_all;
 
 #[derive(Default)]
 struct Tally {
@@ -18,8 +16,9 @@ struct Tally {
     failing: usize,
 }
 
-pub async fn run(mine: &Mine, target: &Target, common: &Common) -> Result<(), Failure> {
-    let found = mine.read(target, &Want { records: true, ..Want::default() }).await?;
+pub async fn run(context: &Context, target: Target) -> Result<(), Failure> {
+    let common = &context.common;
+    let found = context.read(&Query::new(target, Want { records: true, ..Want::default() })).await?;
     warn_all(&found.warnings);
     if found.hosts.len() < common.min_hosts {
         let message =

@@ -10,7 +10,7 @@ use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use crate::warn;
+use crate::cli::warn;
 
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 const SLOW: Duration = Duration::from_secs(30);

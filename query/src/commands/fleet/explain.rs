@@ -2,14 +2,13 @@
 
 use consul_mine_cli::{Failure, Kind, format_time, print, printable};
 use consul_mine_layout::{HostId, HostRecord};
+use consul_mine_read::{Json, KeepGrains, Query, Want};
 use consul_mine_target::{Grains, Runaway, Target, Term, Test};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::mine::Mine;
+use crate::cli::{Context, warn_all};
 use crate::output::{self, Form};
-use crate::read::{Json, KeepGrains, Want};
-use crate::warn_all;
 
 #[derive(Serialize)]
 struct Explanation<'a> {
@@ -30,13 +29,13 @@ struct Finding<'a> {
     value: Option<Value>,
 }
 
-pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) -> Result<(), Failure> {
+pub async fn run(context: &Context, target: &Target, id: &HostId) -> Result<(), Failure> {
+    let form = context.common.out;
     let want = Want { grains: KeepGrains::All, records: true, ..Want::default() };
-    let only = Target::only(id.as_str());
-    let found = mine.read(&only, &want).await?;
+    let found = context.read(&Query::new(Target::only(id.as_str()), want)).await?;
     warn_all(&found.warnings);
     let host = found.hosts.first().map(|(_, host)| host);
-    if host.is_none() && has_record(mine, &only).await? {
+    if host.is_none() && has_record(context, id).await? {
         return Err(Failure::new(
             Kind::No,
             format!(
@@ -63,8 +62,8 @@ pub async fn run(mine: &Mine, target: &Target, id: &HostId, form: Option<Form>) 
     }
 }
 
-async fn has_record(mine: &Mine, host: &Target) -> Result<bool, Failure> {
-    Ok(!mine.read(host, &Want::default()).await?.hosts.is_empty())
+async fn has_record(context: &Context, id: &HostId) -> Result<bool, Failure> {
+    Ok(!context.read(&Query::new(Target::only(id.as_str()), Want::default())).await?.hosts.is_empty())
 }
 
 fn examine<'a>(term: &'a Term, id: &HostId, grains: &Grains) -> Result<Finding<'a>, Runaway> {

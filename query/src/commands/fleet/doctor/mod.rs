@@ -5,11 +5,12 @@ mod survey;
 use consul_mine_cli::{Failure, Kind, print, printable};
 use consul_mine_client::Read;
 use consul_mine_layout::Column;
+use consul_mine_read::Mine;
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use survey::Survey;
 
-use crate::mine::Mine;
+use crate::cli::read_failure;
 use crate::output::{self, Form};
 
 const FOLDERS: [&str; 6] = ["hosts", "grains", "data", "restricted", "index", "unindexed"];
@@ -75,7 +76,7 @@ pub async fn run(mine: &Mine, form: Option<Form>) -> Result<(), Failure> {
 
 /// Stops at a failure that the later checks would only repeat.
 async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
-    let leader = mine.patiently(|| async { Ok(mine.client.leader().await?) }).await?;
+    let leader = mine.patiently(|| async { Ok(mine.client.leader().await?) }).await.map_err(read_failure)?;
     checks.push(Check::ok("connection", format!("Consul answers at {}", mine.client.address())));
     checks.push(Check::ok("leader", leader.ok_or(Failure::new(Kind::Unavailable, "Consul has no leader"))?));
 
@@ -90,7 +91,7 @@ async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
         }
         Ok(survey)
     });
-    let survey = survey.await?;
+    let survey = survey.await.map_err(read_failure)?;
     let data: Vec<_> =
         survey.functions.iter().map(|name| mine.prefix.folder(&Column::Data(name.clone()))).collect();
     probe(mine, &data).await?;
@@ -101,5 +102,5 @@ async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
 
 async fn probe(mine: &Mine, folders: &[String]) -> Result<(), Failure> {
     let probes = || async { Ok(try_join_all(folders.iter().map(|folder| mine.client.probe(folder))).await?) };
-    mine.patiently(probes).await.map(drop)
+    mine.patiently(probes).await.map(drop).map_err(read_failure)
 }

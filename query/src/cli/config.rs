@@ -5,8 +5,11 @@ use std::path::Path;
 use consul_mine_cli::Failure;
 use consul_mine_client::Settings;
 use consul_mine_layout::{Prefix, SecretNames};
+use consul_mine_read::Datacenters;
 use consul_mine_target::Nodegroups;
 use serde::Deserialize;
+
+use super::messages::warn;
 
 const DEFAULT_FILE: &str = "/etc/consul-mine/query.yaml";
 
@@ -15,6 +18,8 @@ const DEFAULT_FILE: &str = "/etc/consul-mine/query.yaml";
 pub struct Config {
     pub prefix: Option<Prefix>,
     pub consul: Settings,
+    pub datacenter: Datacenters,
+    pub allow_partial: bool,
     pub nodegroups: Nodegroups,
     secret_grains: Option<Vec<String>>,
 }
@@ -41,5 +46,15 @@ pub fn load(file: Option<&Path>, nodegroups_file: Option<&Path>) -> Result<Confi
 impl Config {
     pub fn secret_names(&self) -> SecretNames {
         self.secret_grains.as_deref().map(SecretNames::new).unwrap_or_default()
+    }
+
+    pub fn warn_of_secrets<'a>(&self, names: impl Iterator<Item = &'a str>) {
+        let secret = self.secret_names();
+        for name in names.filter(|name| secret.contains(name)) {
+            warn(format_args!(
+                "agents keep a grain named `{name}` out of Consul as a secret (see secret_grains), unless their \
+                 public_grains lists it"
+            ));
+        }
     }
 }

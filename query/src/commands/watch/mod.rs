@@ -1,14 +1,16 @@
 //! `watch`: follows an answer, and passes on each real change.
 
+mod args;
 mod gate;
 mod hook;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
 use std::pin::pin;
 use std::time::Duration;
 
-use consul_mine_cli::{Failure, Kind, format_duration, note, print, replace_file};
+pub use args::Args;
+use consul_mine_cli::{Failure, Kind, format_duration, note, print};
+use consul_mine_read::{Host, Mine, Update, follow};
 use futures_util::StreamExt;
 use gate::{Draft, Event, Gate, Rules, Version};
 use hook::Hook;
@@ -16,12 +18,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::follow::{Update, follow};
-use crate::mine::Mine;
-use crate::output::{self, Form, Style};
-use crate::read::Host;
-use crate::request::Request;
-use crate::{args, warn, warn_all};
+use crate::cli::{Context, Request, read_failure, warn, warn_all};
+use crate::output::{self, Form, Style, write_file};
 
 /// How long a running command has to finish when the watch ends.
 const HOOK_PATIENCE: Duration = Duration::from_secs(3);
@@ -29,7 +27,7 @@ const WRITE_RETRY: Duration = Duration::from_secs(1);
 
 struct Watcher<'a> {
     request: &'a Request,
-    flags: &'a args::Watch,
+    flags: &'a args::Flags,
     gate: Gate,
     shown: watch::Sender<String>,
     /// `None` until the first read succeeds.
@@ -40,7 +38,8 @@ struct Watcher<'a> {
     unwritten: Option<(Instant, String)>,
 }
 
-pub async fn run(mine: &Mine, request: &Request, flags: args::Watch) -> Result<(), Failure> {
+pub async fn run(Args { get, flags }: Args, context: &Context) -> Result<(), Failure> {
+    let (mine, request) = (&context.mine, &Request::get(get, context)?);
     let listen = |kind| signal(kind).map_err(Failure::usage);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     let gate = Gate::new(Rules { min_hosts: request.min_hosts, settle: flags.settle, grace: flags.grace });
@@ -76,7 +75,7 @@ pub async fn run(mine: &Mine, request: &Request, flags: args::Watch) -> Result<(
 impl Watcher<'_> {
     /// Returns when nobody reads standard output any more.
     async fn run(&mut self, mine: &Mine) -> Result<(), Failure> {
-        let mut updates = pin!(follow(mine, self.request));
+        let mut updates = pin!(follow(mine, &self.request.query));
         loop {
             let (deadline, retry) = (self.gate.deadline(), self.unwritten.as_ref().map(|(at, _)| *at));
             let events = tokio::select! {
@@ -92,9 +91,9 @@ impl Watcher<'_> {
         }
     }
 
-    fn take(&mut self, Update { answer, shaken }: Update) -> Result<Vec<Event>, Failure> {
-        let mut answer = match answer {
-            Ok(answer) => answer,
+    fn take(&mut self, Update { found, shaken }: Update) -> Result<Vec<Event>, Failure> {
+        let mut answer = match found.map_err(read_failure) {
+            Ok(found) => self.request.answer(found),
             // A token that never worked is a mistake. One that stops working may be in rotation.
             Err(failure)
                 if failure.kind == Kind::Usage
@@ -179,14 +178,6 @@ fn version(host: &Host) -> Version {
     let mut hasher = DefaultHasher::new();
     host.values().for_each(|value| value.hash(&mut hasher));
     Version { written_at: host.written_at, digest: hasher.finish() }
-}
-
-fn write_file(file: &Path, text: &str) -> Result<(), Failure> {
-    if file.is_file() && std::fs::read(file).is_ok_and(|old| old == text.as_bytes()) {
-        return Ok(());
-    }
-    replace_file(file, text.as_bytes(), 0o666)
-        .map_err(|error| Failure::usage(format!("cannot write {}: {error}", file.display())))
 }
 
 fn tell(news: &str) {

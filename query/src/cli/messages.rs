@@ -1,0 +1,39 @@
+//! What goes to standard error: warnings, and the reader's errors with advice.
+
+use std::fmt::Display;
+
+use consul_mine_cli::{Failure, Kind, note};
+use consul_mine_read::Error;
+
+/// A fault that every host has would otherwise fill the screen.
+const WARNINGS_SHOWN: usize = 20;
+
+pub fn warn(message: impl Display) {
+    note(format_args!("consul-mine: warning: {message}"));
+}
+
+/// Warns of the first few, and counts the rest.
+pub fn warn_all(warnings: &[impl Display]) {
+    warnings.iter().take(WARNINGS_SHOWN).for_each(warn);
+    if warnings.len() > WARNINGS_SHOWN {
+        warn(format_args!("and {} more; `consul-mine doctor` sums them up", warnings.len() - WARNINGS_SHOWN));
+    }
+}
+
+pub fn read_failure(error: Error) -> Failure {
+    let (kind, advice) = match error {
+        Error::Consul(error) => return error.into(),
+        Error::Datacenter { name, cause } => {
+            let Failure { kind, message } = read_failure(*cause);
+            return Failure::new(kind, format!("cannot read the datacenter {name}: {message}"));
+        }
+        Error::Runaway(_) => return Failure::usage(error),
+        Error::Late { .. } => (Kind::Unavailable, "Check that it has a leader, or raise --timeout"),
+        Error::Withheld { .. } => {
+            (Kind::NeedsMaster, "If it is no secret, list it in the agent's public_grains")
+        }
+        Error::Failing(_) => (Kind::Failing, "`consul-mine-agent status` on such a host gives the cause"),
+        Error::Conflict { .. } => (Kind::Conflict, "Rename or forget one, or ask one datacenter at a time"),
+    };
+    Failure::new(kind, format!("{error}. {advice}"))
+}

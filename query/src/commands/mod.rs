@@ -1,0 +1,68 @@
+//! The command line, and the way from each command to its code.
+
+mod ask;
+mod fleet;
+mod hint;
+mod watch;
+
+use clap::{Parser, Subcommand};
+use consul_mine_cli::{ConnectionFlags, Failure, block_on};
+
+use crate::cli::{Common, Context};
+
+const AFTER_HELP: &str = "\
+Examples:
+  consul-mine get -G role:web network.ip_addrs
+  consul-mine get -C 'G@role:db and not db1*' network.ip_addrs --min-hosts 3 --wait 2m
+  consul-mine hosts --include-down --out table
+  consul-mine grains 'web*' os osrelease
+  consul-mine watch -G role:web network.ip_addrs --output-file web.json --exec ./reload
+  consul-mine explain -G role:web web1
+
+Exit codes:
+  0  the answer is on standard output
+  1  the answer is no: too few hosts, a failing function under --strict, an id in two
+     datacenters, no match for `explain`, a problem for `doctor`
+  2  bad usage, target or config
+  3  Consul is unreachable, has no leader, or missed --timeout
+  4  Consul denied the token";
+
+/// Answers Salt's targets from the live hosts in Consul.
+#[derive(Debug, Parser)]
+#[command(name = "consul-mine", version, after_help = AFTER_HELP)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Ask(ask::Command),
+    Watch(watch::Args),
+    #[command(flatten)]
+    Fleet(fleet::Command),
+}
+
+pub fn run(Args { command, common, connection }: Args) -> Result<(), Failure> {
+    block_on(async {
+        let context = Context::new(common, &connection)?;
+        match command {
+            Command::Ask(command) => ask::run(command, &context).await,
+            Command::Watch(args) => watch::run(args, &context).await,
+            Command::Fleet(command) => fleet::run(command, &context).await,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_command_line_is_consistent() {
+        <super::Args as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,67 @@
+//! The forms, and the hosts that each of them cannot show. No I/O.
+
+use super::address::{address, is_plain_name};
+use crate::answer::{Answer, Shape, is_empty_list};
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Form {
+    Json,
+    Yaml,
+    /// Columns, for people
+    Table,
+    /// One value or list member a line, with no ids
+    Lines,
+    /// `id: value`, a host a line
+    Txt,
+    /// An inventory file
+    Ansible,
+    /// A file_sd list
+    Prometheus,
+    /// JSON with the restricted hosts and the warnings too, for programs
+    Report,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Style {
+    pub form: Form,
+    pub port: u16,
+    /// JSON on one line, as `watch` prints it.
+    pub one_line: bool,
+}
+
+impl Form {
+    pub fn is_for_other_tools(self) -> bool {
+        matches!(self, Self::Ansible | Self::Prometheus)
+    }
+}
+
+/// Takes out the hosts that the form cannot show, so that they do not count towards `--min-hosts` either.
+pub fn fit(answer: &mut Answer, form: Form) {
+    if form != Form::Report && !answer.functions.is_empty() {
+        drop_restricted(answer);
+    }
+    answer.leave_out(|id, host| match form {
+        Form::Lines if host.has_values() && host.values().all(is_empty_list) => {
+            Some("its value is an empty list, which makes no line")
+        }
+        Form::Ansible if !is_plain_name(id.as_str()) => Some("Ansible would not read its id as a plain name"),
+        Form::Ansible | Form::Prometheus if address(id, host).is_none() => {
+            Some("it has no IP address or host name to be reached at")
+        }
+        _ => None,
+    });
+}
+
+fn drop_restricted(answer: &mut Answer) {
+    for (function, name) in answer.functions.iter().enumerate() {
+        let count = answer.restricted(function).count();
+        if count > 0 {
+            answer.warnings.push(format!(
+                "{count} matching host(s) restrict {name} with allow_tgt; only the Salt master has those values"
+            ));
+        } else if answer.shape == Shape::Functions && answer.values(function).next().is_none() {
+            answer.warnings.push(format!("no matching host publishes {name}"));
+        }
+    }
+    answer.hosts.retain(|(_, host)| host.has_values());
+}

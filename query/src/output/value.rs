@@ -1,0 +1,25 @@
+//! Taking a value apart, for the forms that do not nest.
+
+use consul_mine_read::{Host, Json};
+use serde_json::{Map, Value};
+
+pub fn text(value: &Json) -> &str {
+    str::from_utf8(value.as_bytes()).expect("JSON is UTF-8")
+}
+
+/// The members of a list. Anything else is its own only member.
+pub fn members(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
+/// Text as it is, and the rest as JSON.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}
+
+pub fn grains(host: &Host) -> Map<String, Value> {
+    match host.grains.as_ref().map(Json::parse) {
+        Some(Value::Object(grains)) => grains,
+        _ => Map::new(),
+    }
+}

@@ -1,0 +1,1 @@
+../../saltext/src/saltext/consul_mine/engines/consul_mine_keeper.py

@@ -1,45 +1,61 @@
-//! Publishes a file of hosts through the agent's own publisher, one session a host.
+//! Publishes a file of hosts through the same publisher as the agent, one session a host.
+
+mod host;
+mod line;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io::{BufRead, BufReader, stdin};
+use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
-use consul_mine_agent::config::parse_ttl;
-use consul_mine_agent::publish::{Content, Desired, Identity, Order, Publisher, Report, Standing};
-use consul_mine_cli::{ConnectionFlags, Failure, Kind, note, print};
-use consul_mine_client::{Client, Error, Settings};
-use consul_mine_layout::{FunctionName, HostId};
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use consul_mine_cli::{ConnectionFlags, Failure, note, parse_duration, print};
+use consul_mine_client::{Client, Settings};
+use consul_mine_layout::HostId;
+use consul_mine_publish::{Desired, Identity};
+use host::Host;
+use line::{Line, State};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 /// Hosts that publish for the first time at once. More would only queue in front of the renewals.
 const STARTING_AT_ONCE: usize = 32;
 
 /// Publishes each {"id", "grains", "mine"} line of FILE, prints `ready`, and renews until it is stopped.
+///
+/// A line may also have "state" (up, drained, unready, stopped or down), "reason" and "remember", and the
+/// lists "restricted", "failing", "unready_functions" and "withheld_grains".
 #[derive(Parser)]
 struct Args {
     file: PathBuf,
-    #[arg(long, default_value = "15s", value_parser = parse_ttl)]
+    #[arg(long, default_value = "15s", value_parser = parse_duration)]
     ttl: Duration,
+    /// Keep copies that outlive the sessions
+    #[arg(long)]
+    remember: bool,
+    /// Once ready, take more lines from standard input. Each replaces or adds a host, and is answered
+    /// with `changed ID` when Consul has it
+    #[arg(long)]
+    changes: bool,
     #[command(flatten)]
     connection: ConnectionFlags,
 }
 
-#[derive(Deserialize)]
-struct Line {
+/// What a line asks for.
+struct Change {
     id: HostId,
-    #[serde(default)]
-    grains: Map<String, Value>,
-    #[serde(default)]
-    mine: BTreeMap<FunctionName, Value>,
+    desired: Desired,
+    state: State,
+}
+
+struct Fleet {
+    args: Args,
+    client: Client,
+    hosts: BTreeMap<HostId, Host>,
+    started: u64,
 }
 
 fn main() -> ExitCode {
@@ -47,24 +63,13 @@ fn main() -> ExitCode {
 }
 
 async fn run(args: Args) -> Result<(), Failure> {
-    let hosts = read_hosts(&args.file)
-        .map_err(|cause| Failure::usage(format!("{}: {cause}", args.file.display())))?;
+    let in_file = |cause| Failure::usage(format!("{}: {cause}", args.file.display()));
+    let file = File::open(&args.file).map_err(|error| in_file(error.to_string()))?;
+    let first =
+        read_changes(BufReader::new(file), args.remember).collect::<Result<_, _>>().map_err(in_file)?;
     let client = Client::new(&args.connection.settings(&Settings::default())?, Duration::from_secs(10))?;
-    let (stop, stopped) = watch::channel(false);
-    let (mut running, mut starting) = (JoinSet::new(), JoinSet::new());
-    for (seed, (id, desired)) in (0..).zip(hosts) {
-        let identity =
-            Identity { prefix: args.connection.prefix(None), id: id.clone(), ttl: args.ttl, node: None };
-        let (_, orders) = watch::channel(Order { desired: Some(Arc::new(desired)), revision: 0 });
-        let publisher =
-            Publisher::new(client.clone(), identity, orders, (Vec::new(), Box::new(|_| {})), seed);
-        starting.spawn(published(id, publisher.reports()));
-        running.spawn(publish(publisher, stopped.clone()));
-        if starting.len() == STARTING_AT_ONCE {
-            starting.join_next().await.and_then(Result::ok).transpose()?;
-        }
-    }
-    starting.join_all().await.into_iter().collect::<Result<(), _>>()?;
+    let mut fleet = Fleet { args, client, hosts: BTreeMap::new(), started: 0 };
+    fleet.apply(first).await?;
 
     let listen = |kind| signal(kind).map_err(Failure::usage);
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
@@ -72,50 +77,80 @@ async fn run(args: Args) -> Result<(), Failure> {
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
+        Err(failure) = fleet.follow_stdin(), if fleet.args.changes => return Err(failure),
     }
-    stop.send_replace(true);
-    note(format_args!("sessions lost: {}", running.join_all().await.into_iter().sum::<u64>()));
+    let sessions_lost: u64 = fleet.hosts.values().map(Host::sessions_lost).sum();
+    // A host that cannot withdraw expires.
+    JoinSet::from_iter(fleet.hosts.into_values().map(Host::stop)).join_all().await;
+    note(format_args!("sessions lost: {sessions_lost}"));
     Ok(())
 }
 
-fn read_hosts(file: &Path) -> Result<Vec<(HostId, Desired)>, String> {
-    let mut hosts = Vec::new();
-    for (number, line) in
-        (1..).zip(BufReader::new(File::open(file).map_err(|error| error.to_string())?).lines())
-    {
-        let line = line.map_err(|error| error.to_string())?;
-        if !line.trim().is_empty() {
-            hosts.push(parse_host(&line).map_err(|cause| format!("line {number}: {cause}"))?);
+fn read_changes(input: impl BufRead, remember: bool) -> impl Iterator<Item = Result<Change, String>> {
+    let parse = move |text: std::io::Result<String>| {
+        let line: Line = serde_json::from_str(&text.map_err(|error| error.to_string())?)
+            .map_err(|error| error.to_string())?;
+        Ok(Change { desired: line.desired(remember)?, id: line.id, state: line.state })
+    };
+    let lines =
+        (1..).zip(input.lines()).filter(|(_, text)| !text.as_ref().is_ok_and(|text| text.trim().is_empty()));
+    lines.map(move |(number, text)| parse(text).map_err(|cause: String| format!("line {number}: {cause}")))
+}
+
+impl Fleet {
+    async fn follow_stdin(&mut self) -> Result<(), Failure> {
+        let (sender, mut changes) = mpsc::unbounded_channel();
+        let remember = self.args.remember;
+        std::thread::spawn(move || {
+            for change in read_changes(stdin().lock(), remember) {
+                let _ = sender.send(change);
+            }
+        });
+        while let Some(change) = changes.recv().await {
+            let change = change.map_err(|cause| Failure::usage(format!("standard input: {cause}")))?;
+            let answer = format!("changed {}\n", change.id);
+            self.apply(vec![change]).await?;
+            print(&answer)?;
         }
+        Ok(())
     }
-    Ok(hosts)
+
+    /// Returns when Consul has all the changes.
+    async fn apply(&mut self, changes: Vec<Change>) -> Result<(), Failure> {
+        let mut under_way = JoinSet::new();
+        for change in changes {
+            let host = self.hosts.remove(&change.id).unwrap_or_else(|| self.start(&change.id));
+            under_way.spawn(change.make(host));
+            if under_way.len() == STARTING_AT_ONCE
+                && let Some(Ok(made)) = under_way.join_next().await
+            {
+                self.hosts.extend(made?);
+            }
+        }
+        for made in under_way.join_all().await {
+            self.hosts.extend(made?);
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, id: &HostId) -> Host {
+        let prefix = self.args.connection.prefix(None);
+        let identity =
+            Identity { prefix, id: id.clone(), ttl: self.args.ttl, node: None, machine: id.to_string() };
+        self.started += 1;
+        Host::start(&self.client, identity, self.started)
+    }
 }
 
-fn parse_host(line: &str) -> Result<(HostId, Desired), String> {
-    let Line { id, grains, mine } = serde_json::from_str(line).map_err(|error| error.to_string())?;
-    let mut desired = Desired::new(&grains)?;
-    for (name, value) in mine {
-        let content = Content::of(&value).map_err(|cause| format!("{name}: {cause}"))?;
-        desired.functions.insert(name, content.into());
+impl Change {
+    /// Returns the host if it runs on.
+    async fn make(self, mut host: Host) -> Result<Option<(HostId, Host)>, Failure> {
+        host.publish(self.desired).await?;
+        match self.state {
+            State::Stopped => host.stop().await?,
+            State::Down => host.die().await?,
+            State::Up | State::Drained | State::Unready => return Ok(Some((self.id, host))),
+        }
+        Ok(None)
     }
-    Ok((id, desired))
-}
-
-/// Waits for a host's first publication. It waits out an outage as an agent does, but not a denial.
-async fn published(id: HostId, mut reports: watch::Receiver<Report>) -> Result<(), Failure> {
-    let is_denied = |report: &Report| matches!(report.error(), Some(Error::Denied { .. }));
-    let report = reports.wait_for(|report| report.standing == Standing::Published || is_denied(report)).await;
-    let report = report.map_err(|_| Failure::new(Kind::No, format!("the publisher of {id} has ended")))?;
-    report.error().filter(|_| is_denied(&report)).map_or(Ok(()), |error| Err(error.clone().into()))
-}
-
-/// Returns how many sessions the host lost.
-async fn publish(mut publisher: Publisher<Client>, mut stopped: watch::Receiver<bool>) -> u64 {
-    tokio::select! {
-        never = publisher.run() => match never {},
-        _ = stopped.changed() => {}
-    }
-    // A host that cannot withdraw expires.
-    let _ = publisher.withdraw().await;
-    publisher.reports().borrow().sessions_lost
 }

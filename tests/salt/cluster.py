@@ -6,7 +6,7 @@ from subprocess import PIPE, Popen
 
 import yaml
 
-from harness import BIN, clean_env, free_port, wait_for
+from harness import BIN, Agent, clean_env, free_port, wait_for
 
 from .rig import ADDRESSES, HERE, PATIENCE, STATES, Role, answer, words
 
@@ -33,10 +33,10 @@ class Cluster:
         self.env = clean_env(PATH=f"{self._recorders()}:/usr/sbin:{os.environ['PATH']}")
         self.ports = {"publish_port": free_port(), "ret_port": free_port()}
         self.master = self._master()
-        self.agents = {name: mine.agent(name) for name in self.IDS}
         self.minions = {name: self._minion(name) for name in self.IDS}
         for minion in self.minions.values():
             (minion.folder / "grains").write_text("role: [web]")
+        self.agents = {name: self._agent(name) for name in self.IDS}
         self.daemons, self.client, self._pillar = {}, None, None
 
     def _recorders(self):
@@ -53,6 +53,7 @@ class Cluster:
         pool = {"default": {"worker_count": 3, "commands": ["*"]}}
         example = yaml.safe_load((STATES / "consul_mine/examples/master.conf").read_text())
         example["reactor"].append({"consul_mine/watch/*": [str(HERE / "states/record_event.sls")]})
+        example["engines"][0]["consul_mine"]["restart_delay"] = 0
         return Role(
             self.version,
             self.folder / "master",
@@ -88,8 +89,16 @@ class Cluster:
                 "network.ip_addrs": [],
                 "addresses": [{"mine_function": "grains.get"}, "addresses"],
             },
-            consul_mine={"state_dir": str(self.agents[name].state_dir)},
+            consul_mine={"state_dir": str(self.folder / f"agent-{name}/state")},
         )
+
+    def _agent(self, name):
+        """It has its minion's config folder and `salt-call`, as on a real host."""
+        minion = self.minions[name]
+        env = self.mine.env(PATH=f"{BIN}:{os.environ['PATH']}:{minion.bin}")
+        agent = Agent(self.folder / f"agent-{name}", name, env, salt_config_dir=str(minion.folder))
+        agent.salt_dir = minion.folder
+        return agent
 
     def start(self):
         self._write_pillar({})
@@ -98,12 +107,16 @@ class Cluster:
         answer(self.master.run("salt-run", "saltutil.sync_all"))
         self.daemons["master"] = self.mine.start(self.master.daemon())
         self.start_minions(*self.IDS)
+        for agent in self.agents.values():
+            self.mine.start(agent)
         command = [self.master.bin / "python", HERE / "client.py", self.master.folder / "master"]
         self.client = Popen(command, env=self.env, stdin=PIPE, stdout=PIPE, text=True)
         self.everywhere("saltutil.sync_all")
         wait_for(lambda: all(self.everywhere("sys.list_modules", "consul_mine").values()), PATIENCE)
         self.use()
         self.everywhere("mine.update")
+        for agent in self.agents.values():
+            agent.wait_until_published(PATIENCE)
         return self
 
     def start_minions(self, *names):

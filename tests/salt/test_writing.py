@@ -5,7 +5,9 @@ import signal
 
 import pytest
 
-from .rig import ADDRESSES, answer, failure
+from harness import wait_for
+
+from .rig import ADDRESSES, PATIENCE, answer, failure
 
 SECRET = "only-for-web2"
 
@@ -85,7 +87,8 @@ def test_grains_survive_a_restart_and_rank_below_the_files(cluster, mine):
     agent.start().wait_until_published()
     assert mine.grains("web2", "rack", "role") == {"web2": {"rack": {"row": 7}, "role": ["web", "edited"]}}
     assert mine.get("web2", "addresses") == {"web2": ADDRESSES["web2"]}
-    (agent.salt_dir / "grains").unlink()
+    (agent.salt_dir / "grains").write_text("role: [web]")
+    wait_for(lambda: mine.grains("web2", "role") == {"web2": {"role": ["web"]}}, PATIENCE)
 
 
 def test_data_with_allow_tgt_stays_on_the_master(cluster, mine):

@@ -24,7 +24,11 @@ def make_node():
         def option(key, default=None, **_):
             return traverse_dict_and_list(opts, key, default)
 
-        known = {"config.get": option, "config.merge": option, **dict(functions)}
+        def merge(key, default, omit_opts=False, omit_pillar=False, **_):
+            visible = {**({} if omit_pillar else dict(pillar)), **({} if omit_opts else opts)}
+            return visible.get(key, default)
+
+        known = {"config.get": option, "config.merge": merge, **dict(functions)}
         return Node(opts, known, {}, dict(grains), dict(pillar))
 
     return make

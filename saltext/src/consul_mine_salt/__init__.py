@@ -3,3 +3,7 @@
 This is a top-level package because the file server syncs it to `_utils/`, where it must have the
 same name as when pip installs it.
 """
+
+import time
+
+IMPORTED_AT = time.time()

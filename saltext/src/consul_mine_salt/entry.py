@@ -11,6 +11,8 @@ from typing import Any
 import salt.utils.args
 import salt.utils.mine
 
+from consul_mine_salt import definitions
+from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 from consul_mine_salt.values import plain
 
@@ -52,7 +54,24 @@ class Entry:
         return cls(str(name), function, positional, rest, allow_tgt, allow_tgt_type)
 
     def run(self, node: Node) -> Entry:
-        """This entry with its value, or its error."""
+        """This entry with its value, or its error. A name that is no function may be an alias."""
+        if self.function == self.name and self.function not in node.functions:
+            try:
+                definition = definitions.configured(node).get(self.name)
+            except MineError as error:
+                return replace(self, error=str(error))
+            return self._over(Entry.from_definition(self.name, definition))._call(node)
+        return self._call(node)
+
+    def _over(self, alias: Entry) -> Entry:
+        """The alias's call, with any arguments of this one in place of its own."""
+        acl = self if self.allow_tgt else alias
+        kwargs = {**alias.kwargs, **self.kwargs}
+        return Entry(
+            self.name, alias.function, self.args or alias.args, kwargs, acl.allow_tgt, acl.allow_tgt_type
+        )
+
+    def _call(self, node: Node) -> Entry:
         if self.function not in node.functions:
             return replace(self, error=f"Salt has no function {self.function}")
         try:
@@ -68,14 +87,15 @@ class Entry:
             return salt.utils.mine.wrap_acl_structure(self.value, self.allow_tgt, self.allow_tgt_type)
         return self.value
 
-    def for_agent(self, complete: bool) -> dict[str, Any]:
-        """An item of the agent's `import`. Only an item of a complete report can be left for it to run."""
-        if self.allow_tgt:
+    def for_agent(self, hand_over: bool, master_only: bool = False) -> dict[str, Any]:
+        """An item of the agent's `import`. With `hand_over`, a call that the agent can make is left to it."""
+        if self.allow_tgt or master_only:
             return {"function": self.function, "restricted": True}
+        call: dict[str, Any] = {"function": self.function}
         try:
-            call = {"function": self.function, "args": plain(self.args), "kwargs": plain(self.kwargs)}
-            if complete and self.function in NATIVE:
+            call.update(args=plain(self.args), kwargs=plain(self.kwargs))
+            if hand_over and self.function in NATIVE:
                 return call
             return {**call, "error": self.error} if self.error else {**call, "value": plain(self.value)}
         except ValueError as error:
-            return {"function": self.function, "error": str(error)}
+            return {**call, "error": str(error)}

@@ -28,6 +28,11 @@ class NeedsMaster(ProgramFailed):
 class TooOld(ProgramFailed):
     """The installed program lacks a command, flag or key that the call needs."""
 
+    @classmethod
+    def lacking(cls, program: str, feature: str) -> TooOld:
+        advice = "upgrade the consul-mine package on this host, and restart its agent"
+        return cls(f"this {program} is too old for `{feature}`; {advice}", "usage")
+
 
 @contextmanager
 def retcode_on_failure(context: MutableMapping[str, Any]) -> Iterator[None]:

@@ -24,8 +24,7 @@ def of_program(program: str, status: int, stderr: str, stdout: str) -> ProgramFa
     unknown = _NOT_KNOWN.search(message)
     # An unknown key in a config file is the file's fault, and its message names the file.
     if kind == "usage" and unknown and ".yaml" not in message:
-        advice = "upgrade the consul-mine package on this host, and restart its agent"
-        return TooOld(f"this {program} is too old for `{unknown['name']}`; {advice}", kind, stdout)
+        return TooOld.lacking(program, unknown["name"])
     return ProgramFailed(message, kind, stdout)
 
 

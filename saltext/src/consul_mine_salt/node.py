@@ -48,9 +48,9 @@ class Node:
     def option(self, key: str) -> Any:
         if self.is_runner:
             return salt.utils.data.traverse_dict_and_list(self.opts, key)
-        # The grains that pillar is rendered with are a minion's, which must not be able to
-        # point the master, with the master's token, at an address of its own.
-        return self.functions["config.get"](key, None, omit_grains=self.is_master)
+        # While the master renders pillar, the grains and the pillar are a minion's, which must not
+        # be able to point the master, with the master's token, at an address of its own.
+        return self.functions["config.get"](key, None, omit_grains=self.is_master, omit_pillar=self.is_master)
 
     @property
     def mode(self) -> Mode:

@@ -74,8 +74,15 @@ def tell_agent(node: Node, subcommand: str, *arguments: str, document: object = 
 
 @contextmanager
 def question_arguments(question: Question, nodegroups: Mapping[str, Any] | None) -> Iterator[list[str]]:
-    """The last words of `get` or `watch`. The target goes on stdin, which has no limit on length."""
-    words = ["--out=report", f"--tgt-type={question.tgt_type}", "--", "-", ",".join(question.functions)]
+    """The last words of `get` or `watch`."""
+    with target_arguments(question, nodegroups) as target:
+        yield ["--out=report", *question.scope.flags(), *target, ",".join(question.functions)]
+
+
+@contextmanager
+def target_arguments(question: Question, nodegroups: Mapping[str, Any] | None) -> Iterator[list[str]]:
+    """The target itself goes on stdin, which takes more than a command line does."""
+    words = [f"--tgt-type={question.tgt_type}", "--", "-"]
     if not nodegroups:
         yield words
         return
@@ -126,11 +133,12 @@ def run(
     env: Mapping[str, str] | None = None,
     *,
     wait: float = 0,
+    quiet: bool = False,
 ) -> str:
     """A program's standard output. Raises ProgramFailed if it exits nonzero.
 
     `env` is laid over Salt's options. `wait` is the seconds that the arguments tell the program to
-    wait, which come on top of `consul_mine:timeout`.
+    wait, which come on top of `consul_mine:timeout`. Its warnings are logged, unless `quiet`.
     """
     timeout = node.option("consul_mine:timeout")
     seconds = _DEFAULT_TIMEOUT if timeout is None else durations.seconds("consul_mine:timeout", timeout)
@@ -153,5 +161,5 @@ def run(
     if done.returncode != 0:
         raise failures.of_program(program, done.returncode, done.stderr, done.stdout)
     for line in done.stderr.splitlines():
-        log.warning("%s", line)
+        log.log(logging.DEBUG if quiet else logging.WARNING, "%s", line)
     return done.stdout

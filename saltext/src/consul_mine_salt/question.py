@@ -2,13 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
+from consul_mine_salt import settings
 from consul_mine_salt.errors import MineError
+from consul_mine_salt.node import Node
 
 ByFunction = dict[str, dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which hosts count and where, beyond the target. The default needs no flag."""
+
+    include_down: bool = False
+    strict: bool = False
+    datacenters: tuple[str, ...] = ()
+    allow_partial: bool = False
+
+    @classmethod
+    def of(cls, node: Node, strict: object, datacenter: object, allow_partial: object) -> Scope:
+        """A call's arguments, over the options of the same names."""
+        if datacenter is None:
+            datacenter = node.option("consul_mine:datacenter")
+        if allow_partial is None:
+            allow_partial = node.option("consul_mine:allow_partial")
+        return cls(
+            strict=settings.boolean("strict", strict),
+            datacenters=tuple(settings.names("datacenter", datacenter)),
+            allow_partial=settings.boolean("allow_partial", allow_partial),
+        )
+
+    def host_flags(self) -> list[str]:
+        """The flags that `consul-mine hosts` takes too."""
+        flags = []
+        if self.include_down:
+            flags.append("--include-down")
+        if self.datacenters:
+            flags.append(f"--datacenter={','.join(self.datacenters)}")
+        if self.allow_partial:
+            flags.append("--allow-partial")
+        return flags
+
+    def flags(self) -> list[str]:
+        return ["--strict", *self.host_flags()] if self.strict else self.host_flags()
 
 
 @dataclass(frozen=True)
@@ -18,15 +57,24 @@ class Question:
     functions: list[str]
     # Salt answers {function: {id: value}} for a list, even of one, and for "a,b".
     nested: bool = True
+    scope: Scope = Scope()
 
     @classmethod
     def parse(cls, tgt: object, fun: object, tgt_type: str | None) -> Question:
-        names = fun.split(",") if isinstance(fun, str) else fun
-        if not isinstance(names, (list, tuple)) or not names or not all(map(_is_function_name, names)):
+        functions = settings.names("fun", fun)
+        if not functions:
             raise MineError(f"fun is {fun!r}; give the name of a mine function, or a list of names")
-        functions = list(dict.fromkeys(names))
-        nested = not isinstance(fun, str) or len(functions) > 1
+        nested = isinstance(fun, (list, tuple)) or len(set(str(fun).split(","))) > 1
         return cls(*parse_target(tgt, tgt_type), functions, nested)
+
+    def split(self, with_down: Collection[str]) -> list[Question]:
+        """A question for the functions that include hosts that are down, and one for the others."""
+        parts = []
+        for include_down in (False, True):
+            if functions := [name for name in self.functions if (name in with_down) == include_down]:
+                scope = replace(self.scope, include_down=include_down)
+                parts.append(replace(self, functions=functions, scope=scope))
+        return parts
 
     @property
     def target_text(self) -> str:
@@ -60,7 +108,3 @@ def parse_target(tgt: object, tgt_type: str | None) -> tuple[str | list[str], st
         if kind == "list":
             return words, kind
     raise MineError(f"{tgt!r} is not a target of the type {kind}")
-
-
-def _is_function_name(name: object) -> bool:
-    return isinstance(name, str) and name != "" and "," not in name

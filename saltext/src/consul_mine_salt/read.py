@@ -6,65 +6,114 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from consul_mine_salt import programs, stock
+from consul_mine_salt import agentless, gaps, programs, settings, stock
 from consul_mine_salt.errors import NeedsMaster
 from consul_mine_salt.min_hosts import NO_MINIMUM, MinHosts
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import ByFunction, Question
+from consul_mine_salt.question import ByFunction, Question, Scope
+from consul_mine_salt.rules import Rules
 
 
-def from_consul(node: Node, question: Question, minimum: MinHosts, exclude: bool = False) -> dict[str, Any]:
-    return question.shape(minimum.reach(lambda: live_answer(node, question, minimum, exclude)))
+def get(
+    node: Node,
+    tgt: object,
+    fun: object,
+    tgt_type: str | None,
+    *,
+    exclude_minion: bool = False,
+    min_hosts: object = None,
+    wait: object = None,
+    include_down: object = None,
+    strict: object = None,
+    datacenter: object = None,
+    allow_partial: object = None,
+) -> dict[str, Any]:
+    """`consul_mine.get`, with its arguments as the caller wrote them."""
+    question = replace(
+        Question.parse(tgt, fun, tgt_type), scope=Scope.of(node, strict, datacenter, allow_partial)
+    )
+    if include_down is None:
+        rules = Rules.of(node)
+        with_down = [function for function in question.functions if rules.includes_down(tgt, function)]
+    else:
+        with_down = question.functions if settings.boolean("include_down", include_down) else []
+    minimum = MinHosts.parse(min_hosts, wait)
+
+    def read() -> ByFunction:
+        found: ByFunction = {}
+        for part in question.split(with_down):
+            found.update(answer(node, part, minimum, exclude_minion))
+        return {function: found[function] for function in question.functions}
+
+    return question.shape(minimum.reach(read))
 
 
-def from_stock(get: Callable[[], Any], question: Question, minimum: MinHosts) -> dict[str, Any]:
-    """Holds Salt's own answer to the minimum, so that a state which asks for one can go back."""
-    return question.shape(minimum.reach(lambda: question.unshape(get())))
+def from_consul(node: Node, question: Question, minimum: MinHosts) -> dict[str, Any]:
+    return question.shape(minimum.reach(lambda: answer(node, question, minimum)))
 
 
-def live_answer(node: Node, question: Question, minimum: MinHosts, exclude: bool = False) -> ByFunction:
-    report = live_report(node, question, minimum)
-    withheld = {
-        function: [host for host in hosts if not (exclude and host == node.id)]
-        for function, hosts in report.restricted.items()
+def from_stock(
+    ask: Callable[[], Any], tgt: object, fun: object, tgt_type: str, min_hosts: object, wait: object
+) -> Any:
+    """Holds Salt's own answer to `min_hosts`, so that a state which asks for that can go back."""
+    minimum = MinHosts.parse(min_hosts, wait)
+    if not minimum.count:
+        return ask()
+    question = Question.parse(tgt, fun, tgt_type)
+    return question.shape(minimum.reach(lambda: question.unshape(ask())))
+
+
+def answer(
+    node: Node, question: Question, minimum: MinHosts = NO_MINIMUM, exclude: bool = False
+) -> ByFunction:
+    """Consul's values, with those that only the master has."""
+    # The program does not see agentless hosts, so it cannot be left to count.
+    report = live_report(node, question, NO_MINIMUM if agentless.target(node) else minimum)
+    left_out = {node.id} if exclude else set()
+    restricted = {
+        f: [host for host in hosts if host not in left_out] for f, hosts in report.restricted.items()
     }
-    granted = _restricted_values(node, withheld)
-    answer = {}
+    granted = _restricted_values(node, restricted)
+    from_salt = agentless.values(node, question)
+    merged = {}
     for function in question.functions:
-        hosts = {**report.values[function], **granted.get(function, {})}
-        answer[function] = {host: hosts[host] for host in sorted(hosts) if not (exclude and host == node.id)}
-    return answer
+        hosts = {**from_salt.get(function, {}), **report.values[function], **granted.get(function, {})}
+        merged[function] = {host: hosts[host] for host in sorted(hosts) if host not in left_out}
+        if not minimum.time_left:
+            gaps.warn(node, question, function, hosts, report.restricted[function])
+    return merged
 
 
 def live_report(node: Node, question: Question, minimum: MinHosts = NO_MINIMUM) -> programs.Report:
-    """What Consul holds for the target. For a pillar target, the master says which hosts match."""
+    """What Consul holds for the target. Where Consul cannot tell which hosts match, the master says."""
     if question.tgt_type == "list" and not question.target_text:
         return _report_for(node, question, {function: {} for function in question.functions})
     try:
         return programs.report(node, question, minimum, stock.nodegroups(node, question))
-    except NeedsMaster:
-        reason = (
-            f"the target {question.tgt!r} needs the Salt master, since Consul has no pillar or range data"
-        )
+    except NeedsMaster as error:
+        reason = f"{error}\nOnly the master can match the target {question.tgt!r}"
     return _report_for(node, question, stock.ask_master(node, question, reason))
 
 
 def _report_for(node: Node, question: Question, matched: ByFunction) -> programs.Report:
-    # Asked even when nothing matched, so that an outage never passes for an empty answer.
-    live = programs.report(node, replace(question, tgt="*", tgt_type="glob"), MinHosts())
+    ids = sorted({host for hosts in matched.values() for host in hosts})
+    if not ids:
+        # Consul is asked even so, so that an outage never passes for an empty answer.
+        ids, question = [node.id], replace(question, scope=replace(question.scope, strict=False))
+    live = programs.report(node, replace(question, tgt=ids, tgt_type="list"), NO_MINIMUM)
     return programs.Report(
         {f: {h: value for h, value in hosts.items() if h in matched[f]} for f, hosts in live.values.items()},
         {f: [h for h in hosts if h in matched[f]] for f, hosts in live.restricted.items()},
     )
 
 
-def _restricted_values(node: Node, withheld: dict[str, list[str]]) -> ByFunction:
-    """Those of the values with allow_tgt that the master lets this minion have."""
-    functions = [function for function, hosts in withheld.items() if hosts]
+def _restricted_values(node: Node, restricted: dict[str, list[str]]) -> ByFunction:
+    """Those of the values that only the master holds which it lets this minion have."""
+    functions = [function for function, hosts in restricted.items() if hosts]
     if not functions:
         return {}
-    owners = sorted({host for hosts in withheld.values() for host in hosts})
+    owners = sorted({host for hosts in restricted.values() for host in hosts})
     first = functions[0]
-    reason = f"{first} of {withheld[first][0]} has allow_tgt, so it needs the Salt master"
+    reason = f"{first} of {restricted[first][0]} has allow_tgt or is master_only, so it needs the Salt master"
     granted = stock.ask_master(node, Question(owners, "list", functions), reason)
-    return {f: {host: granted[f][host] for host in withheld[f] if host in granted[f]} for f in functions}
+    return {f: {host: granted[f][host] for host in restricted[f] if host in granted[f]} for f in functions}

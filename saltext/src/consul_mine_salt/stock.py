@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import importlib.util
 from collections import ChainMap
 from collections.abc import Iterator
@@ -10,24 +9,19 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 import salt.fileclient
+import salt.utils.data
 from salt.exceptions import SaltException
 
+from consul_mine_salt import definitions
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import ByFunction, Question
 
 
 def module(node: Node) -> Any:
-    """Salt's execution module."""
-
-    # Salt strips allow_tgt from a definition as it parses it. Were that the minion's own copy,
-    # a later update in this process would take the value for a public one and put it in Consul.
-    def merged_copy(*arguments: Any) -> Any:
-        return copy.deepcopy(node.functions["config.merge"](*arguments))
-
-    return _load(
-        "salt.modules.mine", node, ChainMap({"config.merge": merged_copy}, cast(Any, node.functions))
-    )
+    """Salt's execution module. All that it asks of `config.merge` is `mine_functions`."""
+    own = {"config.merge": lambda *_: definitions.configured(node)}
+    return _load("salt.modules.mine", node, ChainMap(own, cast(Any, node.functions)))
 
 
 def runner(node: Node) -> Any:
@@ -74,11 +68,16 @@ def nodegroups(node: Node, question: Question) -> dict[str, Any]:
     """The definitions that the question may need: the master's, over any of the minion's own."""
     if not question.may_name_nodegroup:
         return {}
-    groups = dict(node.option("nodegroups") or {})
+    groups = _by_name(node.option("nodegroups"))
     if not node.is_master and not node.is_masterless:
         with _asking_master(), salt.fileclient.get_file_client(node.opts) as client:
-            groups.update(client.master_opts().get("nodegroups") or {})
+            groups.update(_by_name(client.master_opts().get("nodegroups")))
     return groups
+
+
+def _by_name(groups: Any) -> dict[str, Any]:
+    """Salt also takes a list of one-key mappings."""
+    return dict(salt.utils.data.repack_dictlist(groups) if isinstance(groups, list) else groups or {})
 
 
 @contextmanager

@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
+import hashlib
 import logging
+import os
 import queue
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 
-from consul_mine_salt import changes, programs, stock
-from consul_mine_salt.errors import MineError
+from consul_mine_salt import changes, failures, programs, stock
+from consul_mine_salt.errors import MineError, TooOld
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question
+from consul_mine_salt.question import Question, Scope
+from consul_mine_salt.settings import boolean
 
 log = logging.getLogger(__name__)
 
 _FLAGS = {"min_hosts": "--min-hosts", "settle": "--settle", "grace": "--grace"}
-_KEYS = ("tgt", "fun", "tgt_type", *_FLAGS)
+_KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, "include_down", "strict", "datacenter", "allow_partial")
+# Where the formula keeps the token that pillar carries.
+_GRANTED_TOKEN = "/etc/consul-mine/token"
 _FIRST_RETRY, _LAST_RETRY = 1, 60
+_LINES_OF_AN_ERROR = 10
 
 
 class Watch:
@@ -30,12 +38,22 @@ class Watch:
         if unknown := sorted(map(str, settings.keys() - _KEYS)):
             raise MineError(f"the watch {name} has the unknown key {unknown[0]}; use {', '.join(_KEYS)}")
         self.name = name
-        self._question = Question.parse(settings["tgt"], settings["fun"], settings.get("tgt_type"))
+        scope = Scope.of(
+            node, settings.get("strict"), settings.get("datacenter"), settings.get("allow_partial")
+        )
+        scope = replace(scope, include_down=boolean("include_down", settings.get("include_down")))
+        question = Question.parse(settings["tgt"], settings["fun"], settings.get("tgt_type"))
+        self._question = replace(question, scope=scope)
         self._flags = [f"{flag}={settings[key]}" for key, flag in _FLAGS.items() if key in settings]
         self._nodegroups = stock.nodegroups(node, self._question)
-        self._env = programs.environment(node)
+        self._env = programs.environment(node, _rotating_token(node))
         self._stopped = threading.Event()
         self._process: subprocess.Popen[str] | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs if the watch is renamed, or edited to ask something else."""
+        return hashlib.sha256(repr((self.name, self._question)).encode()).hexdigest()
 
     def start(self, answers: queue.Queue[tuple[str, changes.Snapshot]]) -> None:
         threading.Thread(target=self._keep_running, args=(answers,), daemon=True).start()
@@ -68,7 +86,8 @@ class Watch:
             ) as process:
                 self._process = process
                 assert process.stdin and process.stdout and process.stderr
-                notices = threading.Thread(target=self._log, args=(process.stderr,), daemon=True)
+                last_words: deque[str] = deque(maxlen=_LINES_OF_AN_ERROR)
+                notices = threading.Thread(target=self._log, args=(process.stderr, last_words), daemon=True)
                 notices.start()
                 try:
                     # With a bad flag it exits unread, and says why on stderr.
@@ -78,8 +97,19 @@ class Watch:
                 finally:
                     process.terminate()
                     notices.join()
+        failure = failures.of_program(programs.QUERY, process.returncode, "".join(last_words), "")
+        if isinstance(failure, TooOld):
+            raise failure
         raise MineError(f"{programs.QUERY} ended with status {process.returncode}")
 
-    def _log(self, notices: Iterable[str]) -> None:
+    def _log(self, notices: Iterable[str], last_words: deque[str]) -> None:
         for notice in notices:
+            last_words.append(notice)
             log.warning("The watch %s: %s", self.name, notice.rstrip())
+
+
+def _rotating_token(node: Node) -> dict[str, str]:
+    """A watch outlives the token that it starts with, and the program follows a token's file."""
+    if not node.is_master and node.option("consul_mine:token") and os.access(_GRANTED_TOKEN, os.R_OK):
+        return {"CONSUL_HTTP_TOKEN_FILE": _GRANTED_TOKEN}
+    return {}

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from consul_mine_salt import programs, stock
+from consul_mine_salt import definitions, programs, stock
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import MineError
+from consul_mine_salt.minion_report import MinionReport
 from consul_mine_salt.node import Node
-from consul_mine_salt.values import plain
 
 log = logging.getLogger(__name__)
 
@@ -25,12 +25,11 @@ class Writer:
 
     def update(self, clear: bool, mine_functions: object) -> Any:
         complete = not mine_functions
-        definitions = mine_functions or self.node.functions["config.merge"]("mine_functions", {}) or {}
-        if isinstance(definitions, list):
-            definitions = dict.fromkeys(definitions)
-        if not isinstance(definitions, Mapping):
-            return self._report([f"mine_functions is {definitions!r}; give a mapping or a list of names"])
-        entries = [Entry.from_definition(*item).run(self.node) for item in definitions.items()]
+        try:
+            wanted = definitions.configured(self.node) if complete else definitions.by_name(mine_functions)
+        except MineError as error:
+            return self._report([str(error)])
+        entries = [Entry.from_definition(*item).run(self.node) for item in wanted.items()]
         return self._write(
             lambda: self._import(entries, complete, clear),
             lambda mine: self._store(mine, entries, clear) if entries or not self.best_effort else None,
@@ -88,25 +87,10 @@ class Writer:
             raise MineError(
                 "pillar failed to render, so mine_functions is not known; Consul was left as it was"
             )
-        items = {entry.name: entry.for_agent(complete) for entry in entries}
-        document = {
-            "complete": complete,
-            "clear": bool(clear),
-            "functions": {name: item for name, item in items.items() if complete or "error" not in item},
-        }
-        # With --skip-grains there are none, and the agent should keep those that it has.
-        if self.node.grains:
-            document["grains"] = _plain_grains(self.node.grains)
-        failures = _attempt(lambda: programs.tell_agent(self.node, "import", document=document))
-        for entry in entries:
-            if "error" in items[entry.name] and not entry.error:
-                failures.append(f"{entry.name} cannot go to Consul: {items[entry.name]['error']}")
-            if entry.allow_tgt and self.node.is_masterless:
-                failures.append(
-                    f"{entry.name} has allow_tgt, so it needs the Salt master, and this minion has no master"
-                )
-        if failures:
-            raise MineError("\n".join(failures))
+        report = MinionReport.of(self.node, entries, complete, clear)
+        failures = _attempt(lambda: programs.tell_agent(self.node, "import", document=report.document))
+        if failures or report.failures:
+            raise MineError("\n".join([*failures, *report.failures]))
 
 
 def _attempt(write: Callable[[], object]) -> list[str]:
@@ -119,13 +103,3 @@ def _attempt(write: Callable[[], object]) -> list[str]:
 
 def _failures(entries: Sequence[Entry]) -> list[str]:
     return [f"the mine function {entry.name} failed: {entry.error}" for entry in entries if entry.error]
-
-
-def _plain_grains(grains: Mapping[str, Any]) -> dict[str, Any]:
-    converted = {}
-    for name, value in grains.items():
-        try:
-            converted.update(plain({name: value}))
-        except ValueError as error:
-            log.warning("The grain %s cannot go to Consul: %s", name, error)
-    return converted

@@ -15,16 +15,21 @@ import copy
 import importlib
 import logging
 import queue
+import time
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import salt.minion
 import salt.utils.event
 import salt.version
+from salt.exceptions import SaltException
 
-from consul_mine_salt import changes
+from consul_mine_salt import changes, durations
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
+from consul_mine_salt.outbox import Outbox
 from consul_mine_salt.watch import Watch
 
 __opts__: dict[str, Any]
@@ -32,30 +37,46 @@ __salt__: dict[str, Any]
 
 log = logging.getLogger(__name__)
 
+_TRY_AGAIN_AFTER = 5
 
-def start(watches: Mapping[str, object] | None = None) -> None:
-    """Each watch has `tgt` and `fun`, and may have `tgt_type`, `min_hosts`, `settle` and `grace`."""
+
+def start(watches: Mapping[str, object] | None = None, restart_delay: str | float = "15s") -> None:
+    """Each watch has `tgt` and `fun`, and may have `tgt_type` and options of `consul-mine watch`.
+
+    A master that has restarted holds its events for `restart_delay`. Its bus keeps nothing for a
+    reactor that is not listening yet, and its minions have yet to connect again.
+    """
     if not watches or not isinstance(watches, Mapping):
         raise MineError("the consul_mine engine needs `watches`, a mapping of names to {tgt, fun}")
+    delay = durations.seconds("restart_delay", restart_delay)
     node = _node()
     running = [Watch(node, name, settings) for name, settings in watches.items()]
+    folder = Path(node.opts["cachedir"], "consul_mine", "watches")
+    outboxes = {watch.name: Outbox(folder / watch.fingerprint) for watch in running}
     answers: queue.Queue[tuple[str, changes.Snapshot]] = queue.Queue()
-    announced: dict[str, changes.Snapshot] = {}
     try:
         for watch in running:
             watch.start(answers)
-        while True:
-            name, hosts = answers.get()
-            # A watch that was started again repeats its answer.
-            if hosts == announced.get(name):
-                continue
-            if _fire(node, f"consul_mine/watch/{name}", changes.between(announced.get(name), hosts)):
-                announced[name] = hosts
-            else:
-                log.error("The event of the watch %s was lost; its next one includes these changes", name)
+        if node.is_master and any(outbox.before_restart for outbox in outboxes.values()):
+            time.sleep(delay)
+        _announce(node, answers, outboxes)
     finally:
         for watch in running:
             watch.stop()
+
+
+def _announce(
+    node: Node, answers: queue.Queue[tuple[str, changes.Snapshot]], outboxes: Mapping[str, Outbox]
+) -> None:
+    while True:
+        if all(outbox.deliver(partial(_fire, node, name)) for name, outbox in outboxes.items()):
+            name, hosts = answers.get()
+            outboxes[name].add(hosts)
+        else:
+            time.sleep(_TRY_AGAIN_AFTER)
+        while not answers.empty():
+            name, hosts = answers.get()
+            outboxes[name].add(hosts)
 
 
 def _node() -> Node:
@@ -76,7 +97,18 @@ def _leave_inherited_loop() -> None:
         asyncio.set_event_loop(asyncio.new_event_loop())
 
 
-def _fire(node: Node, tag: str, data: dict[str, Any]) -> bool:
+def _fire(node: Node, watch: str, data: dict[str, Any]) -> bool:
+    try:
+        if _send(node, f"consul_mine/watch/{watch}", data):
+            return True
+        cause = "it did not answer"
+    except (SaltException, OSError) as error:
+        cause = str(error)
+    log.warning("An event of the watch %s waits for the master: %s", watch, cause)
+    return False
+
+
+def _send(node: Node, tag: str, data: dict[str, Any]) -> bool:
     if not node.is_master:
         # With preload it goes straight to the master. The minion's bus drops events while it connects.
         return bool(node.functions["event.send"](tag, data, preload={"id": node.id}))

@@ -1,15 +1,21 @@
 """The mine in Consul, whatever `consul_mine:mode` says. Every failure raises."""
 
+# ruff: noqa: E402
+
 from __future__ import annotations
 
 from typing import Any
 
-from consul_mine_salt import read, stock
+import salt.utils.args
+
+from consul_mine_salt.upgrade import forget_replaced_modules
+
+forget_replaced_modules()
+
+from consul_mine_salt import read, service, stock
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import retcode_on_failure
-from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question
 from consul_mine_salt.write import Writer
 
 __context__: dict[str, Any]
@@ -31,6 +37,10 @@ def get(
     expr_form: str | None = None,
     min_hosts: int | None = None,
     wait: str | float | None = None,
+    include_down: bool | None = None,
+    strict: bool = False,
+    datacenter: str | list[str] | None = None,
+    allow_partial: bool | None = None,
 ) -> dict[str, Any]:
     """Return {id: value} for the live hosts of a target, or {function: {id: value}} for several functions.
 
@@ -43,6 +53,16 @@ def get(
     wait
         Wait this long (``90``, ``2m``) for ``min_hosts``, which is then 1 by default.
 
+    include_down
+        Also give the remembered hosts that are down or out of service. By default the rules
+        ``consul_mine:include_down`` and ``consul_mine:live_only`` decide.
+
+    strict
+        Fail if the function is failing or pending on a matching host.
+
+    datacenter, allow_partial
+        Read these datacenters (a name, a list, or ``all``), and go on without any that cannot be read.
+
     CLI Example:
 
     .. code-block:: bash
@@ -50,8 +70,19 @@ def get(
         salt lb1 consul_mine.get role:web network.ip_addrs grain min_hosts=2 wait=1m
     """
     with retcode_on_failure(__context__):
-        question = Question.parse(tgt, fun, expr_form or tgt_type)
-        return read.from_consul(_node(), question, MinHosts.parse(min_hosts, wait), exclude_minion)
+        return read.get(
+            _node(),
+            tgt,
+            fun,
+            expr_form or tgt_type,
+            exclude_minion=exclude_minion,
+            min_hosts=min_hosts,
+            wait=wait,
+            include_down=include_down,
+            strict=strict,
+            datacenter=datacenter,
+            allow_partial=allow_partial,
+        )
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -126,3 +157,68 @@ def valid() -> Any:
         salt '*' consul_mine.valid
     """
     return stock.module(_node()).valid()
+
+
+def drain(reason: str | None = None, duration: str | float | None = None, **kwargs: Any) -> bool:
+    """Take this host out of every default answer. Every reader sees that once this returns.
+
+    duration
+        Put it back after this long. ``for`` is another name for it.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt web1 consul_mine.drain reason='new kernel' for=30m
+    """
+    with retcode_on_failure(__context__):
+        others = salt.utils.args.clean_kwargs(**kwargs)
+        duration = others.pop("for", duration)
+        if others:
+            salt.utils.args.invalid_kwargs(others)
+        service.drain(_node(), reason, duration)
+        return True
+
+
+def undrain() -> bool:
+    """Put this host back in service.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt web1 consul_mine.undrain
+    """
+    with retcode_on_failure(__context__):
+        service.undrain(_node())
+        return True
+
+
+def wait_until_ready(wait: str | float = "5m") -> bool:
+    """Wait until a readiness check that began after this call has passed. A drained host can be ready.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt web1 consul_mine.wait_until_ready wait=2m
+    """
+    with retcode_on_failure(__context__):
+        service.wait_until_ready(_node(), wait)
+        return True
+
+
+def status() -> dict[str, Any]:
+    """Return what ``consul-mine-agent status`` says. The job fails if that command does.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' consul_mine.status
+    """
+    with retcode_on_failure(__context__):
+        current = service.status(_node())
+    if current.failure:
+        __context__["retcode"] = 1
+    return current.facts

@@ -9,21 +9,38 @@ mirror
 consul
     Read from Consul, and written to both. Every failure raises.
 
-A file of this name hides all of Salt's, so it offers every function and picks at each call.
+A file of this name hides all of Salt's, so it offers every function and picks at each call. For the
+same reason, stock mode uses nothing outside this file and Salt, and the file suits Python 3.7.
 """
 
 from __future__ import annotations
 
+import copy
+import logging
+import runpy
+from collections import ChainMap
 from functools import partial
 from typing import Any
 
-from consul_mine_salt import read, stock
-from consul_mine_salt.entry import Entry
-from consul_mine_salt.errors import retcode_on_failure
-from consul_mine_salt.min_hosts import MinHosts
-from consul_mine_salt.node import Mode, Node
-from consul_mine_salt.question import Question
-from consul_mine_salt.write import Writer
+from salt.exceptions import CommandExecutionError
+
+try:
+    from consul_mine_salt.upgrade import forget_replaced_modules
+
+    forget_replaced_modules()
+
+    from consul_mine_salt import agentless, read, stock
+    from consul_mine_salt.entry import Entry
+    from consul_mine_salt.errors import retcode_on_failure
+    from consul_mine_salt.node import Mode, Node
+    from consul_mine_salt.write import Writer
+
+    _MISSING = None
+except Exception as error:
+    _MISSING = (
+        f"the package consul_mine_salt, which cannot be loaded ({error!r}). "
+        "It comes with saltutil.sync_all, and needs Python 3.9 or later"
+    )
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]
@@ -33,14 +50,60 @@ __salt__: dict[str, Any]
 
 __proxyenabled__ = ["*"]
 
+log = logging.getLogger(__name__)
 
-def _node() -> Node:
-    return Node(__opts__, __salt__, __context__, __grains__, __pillar__)
+# What Salt's Docker module sends by itself, after it has started or stopped a container.
+_UNASKED = ("docker.ps", (), {"verbose": True, "all": True, "host": True})
 
 
-def _writer(node: Node) -> Writer | None:
-    mode = node.mode
-    return None if mode is Mode.STOCK else Writer(node, best_effort=mode is Mode.MIRROR)
+def _salts_own() -> dict[str, Any]:
+    """The functions of a private copy of Salt's module."""
+
+    # Salt strips allow_tgt from a definition as it parses it. Were that the minion's own copy, a
+    # later update in another mode would take the value for a public one and put it in Consul.
+    def merged_copy(*arguments: Any) -> Any:
+        return copy.deepcopy(__salt__["config.merge"](*arguments))
+
+    functions = ChainMap({"config.merge": merged_copy}, __salt__)
+    loader_globals = {"__opts__": __opts__, "__salt__": functions, "__context__": __context__}
+    return runpy.run_module("salt.modules.mine", loader_globals)
+
+
+def _node(must_not_fail: bool = False) -> Node | None:
+    """None if the call is left to Salt's own mine."""
+    if not _MISSING:
+        node = Node(__opts__, __salt__, __context__, __grains__, __pillar__)
+        with retcode_on_failure(__context__):
+            return None if node.mode is Mode.STOCK else node
+    mode = __salt__["config.get"]("consul_mine:mode", None)
+    if mode in (None, "stock"):
+        return None
+    if mode == "mirror" or must_not_fail:
+        log.error("Only Salt's mine is used, since consul_mine:mode %s needs %s", mode, _MISSING)
+        return None
+    raise _lacking(f"consul_mine:mode {mode}")
+
+
+def _lacking(what: str) -> Exception:
+    __context__["retcode"] = 1
+    error: Exception = CommandExecutionError(f"{what} needs {_MISSING}")
+    return error
+
+
+def _writer(must_not_fail: bool = False) -> Writer | None:
+    """None if only Salt's own mine is written."""
+    node = _node(must_not_fail)
+    if node is None or agentless.is_this_minion(node):
+        return None
+    return Writer(node, best_effort=must_not_fail or node.mode is Mode.MIRROR)
+
+
+def _write(function: str, *arguments: object) -> Any:
+    writer = _writer()
+    if writer is None:
+        return _salts_own()[function](*arguments)
+    with retcode_on_failure(__context__):
+        return getattr(writer, function)(*arguments)
 
 
 def get(
@@ -51,6 +114,10 @@ def get(
     expr_form: str | None = None,
     min_hosts: int | None = None,
     wait: str | float | None = None,
+    include_down: bool | None = None,
+    strict: bool = False,
+    datacenter: str | list[str] | None = None,
+    allow_partial: bool | None = None,
 ) -> Any:
     """Return {id: value} for a target. The arguments are those of ``consul_mine.get``, in every mode.
 
@@ -60,12 +127,29 @@ def get(
 
         salt lb1 mine.get role:web network.ip_addrs grain
     """
+    node, kind = _node(), expr_form or tgt_type
+    if node is not None and node.mode is Mode.CONSUL and not agentless.cannot_read_consul(node):
+        with retcode_on_failure(__context__):
+            return read.get(
+                node,
+                tgt,
+                fun,
+                kind,
+                exclude_minion=exclude_minion,
+                min_hosts=min_hosts,
+                wait=wait,
+                include_down=include_down,
+                strict=strict,
+                datacenter=datacenter,
+                allow_partial=allow_partial,
+            )
+    ask = partial(_salts_own()["get"], tgt, fun, kind, exclude_minion)
+    if min_hosts is None and wait is None:
+        return ask()
+    if _MISSING:
+        raise _lacking("min_hosts")
     with retcode_on_failure(__context__):
-        node, kind, minimum = _node(), expr_form or tgt_type, MinHosts.parse(min_hosts, wait)
-        if node.mode is Mode.CONSUL:
-            return read.from_consul(node, Question.parse(tgt, fun, kind), minimum, exclude_minion)
-        ask = partial(stock.module(node).get, tgt, fun, kind, exclude_minion)
-        return read.from_stock(ask, Question.parse(tgt, fun, kind), minimum) if minimum.count else ask()
+        return read.from_stock(ask, tgt, fun, kind, min_hosts, wait)
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -77,11 +161,11 @@ def send(name: str, *args: Any, **kwargs: Any) -> Any:
 
         salt '*' mine.send kernel mine_function=grains.get kernelrelease
     """
+    writer = _writer(must_not_fail=(name, args, kwargs) == _UNASKED)
+    if writer is None:
+        return _salts_own()["send"](name, *args, **kwargs)
     with retcode_on_failure(__context__):
-        node = _node()
-        if writer := _writer(node):
-            return writer.send(Entry.from_send(name, args, kwargs).run(node))
-        return stock.module(node).send(name, *args, **kwargs)
+        return writer.send(Entry.from_send(name, args, kwargs).run(writer.node))
 
 
 def update(clear: bool = False, mine_functions: object = None) -> Any:
@@ -93,9 +177,7 @@ def update(clear: bool = False, mine_functions: object = None) -> Any:
 
         salt '*' mine.update
     """
-    with retcode_on_failure(__context__):
-        node = _node()
-        return (_writer(node) or stock.module(node)).update(clear, mine_functions)
+    return _write("update", clear, mine_functions)
 
 
 def delete(fun: str) -> Any:
@@ -107,9 +189,7 @@ def delete(fun: str) -> Any:
 
         salt '*' mine.delete kernel
     """
-    with retcode_on_failure(__context__):
-        node = _node()
-        return (_writer(node) or stock.module(node)).delete(fun)
+    return _write("delete", fun)
 
 
 def flush() -> Any:
@@ -121,9 +201,7 @@ def flush() -> Any:
 
         salt '*' mine.flush
     """
-    with retcode_on_failure(__context__):
-        node = _node()
-        return (_writer(node) or stock.module(node)).flush()
+    return _write("flush")
 
 
 def get_docker(interfaces: object = None, cidrs: object = None, with_container_id: bool = False) -> Any:
@@ -137,9 +215,9 @@ def get_docker(interfaces: object = None, cidrs: object = None, with_container_i
 
         salt lb1 mine.get_docker interfaces=eth0
     """
-    mine = stock.module(_node())
-    mine.get = get
-    return mine.get_docker(interfaces, cidrs, with_container_id)
+    mine = _salts_own()
+    mine["get"] = get
+    return mine["get_docker"](interfaces, cidrs, with_container_id)
 
 
 def valid() -> Any:
@@ -151,4 +229,5 @@ def valid() -> Any:
 
         salt '*' mine.valid
     """
-    return stock.module(_node()).valid()
+    node = _node()
+    return _salts_own()["valid"]() if node is None else stock.module(node).valid()

@@ -1,22 +1,50 @@
-"""Takes the place of Salt's `mine` runner, and is that unless the master's `consul_mine:mode` is `consul`."""
+"""Takes the place of Salt's `mine` runner, and is that unless the master's `consul_mine:mode` is `consul`.
+
+A file of this name hides Salt's, so the other modes use nothing outside this file and Salt.
+"""
 
 from __future__ import annotations
 
+import runpy
 from functools import partial
 from typing import Any
 
-from consul_mine_salt import minions, read, stock
-from consul_mine_salt.errors import retcode_on_failure
-from consul_mine_salt.min_hosts import MinHosts
-from consul_mine_salt.node import Mode, Node
-from consul_mine_salt.question import Question
+import salt.utils.data
+from salt.exceptions import CommandExecutionError
+
+try:
+    from consul_mine_salt.upgrade import forget_replaced_modules
+
+    forget_replaced_modules()
+
+    from consul_mine_salt import minions, read
+    from consul_mine_salt.node import Mode, Node
+    from consul_mine_salt.runner_errors import failing_the_caller
+
+    _CANNOT_LOAD = None
+except Exception as error:
+    _CANNOT_LOAD = repr(error)
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
 __salt__: dict[str, Any]
 
 
+def _salts_own() -> dict[str, Any]:
+    return runpy.run_module("salt.runners.mine", {"__opts__": __opts__, "__salt__": __salt__})
+
+
+def _reads_salts_mine() -> bool:
+    return salt.utils.data.traverse_dict_and_list(__opts__, "consul_mine:mode") in (None, "stock", "mirror")
+
+
 def _node() -> Node:
+    if _CANNOT_LOAD:
+        __context__["retcode"] = 1
+        raise CommandExecutionError(
+            f"this call needs the package consul_mine_salt, which cannot be loaded ({_CANNOT_LOAD}). "
+            "It comes with `salt-run saltutil.sync_all`, and needs Python 3.9 or later"
+        )
     return Node(__opts__, __salt__, __context__, is_runner=True)
 
 
@@ -27,6 +55,10 @@ def get(
     expr_form: str | None = None,
     min_hosts: int | None = None,
     wait: str | float | None = None,
+    include_down: bool | None = None,
+    strict: bool = False,
+    datacenter: str | list[str] | None = None,
+    allow_partial: bool | None = None,
 ) -> Any:
     """Return {id: value} for a target. The arguments are those of ``consul_mine.get``, in every mode.
 
@@ -36,12 +68,25 @@ def get(
 
         salt-run mine.get role:web network.ip_addrs grain
     """
-    with retcode_on_failure(__context__):
-        node, kind, minimum = _node(), expr_form or tgt_type, MinHosts.parse(min_hosts, wait)
+    kind = expr_form or tgt_type
+    if _reads_salts_mine() and min_hosts is None and wait is None:
+        return _salts_own()["get"](tgt, fun, kind)
+    node = _node()
+    with failing_the_caller(__context__):
         if node.mode is Mode.CONSUL:
-            return read.from_consul(node, Question.parse(tgt, fun, kind), minimum)
-        ask = partial(stock.runner(node).get, tgt, fun, kind)
-        return read.from_stock(ask, Question.parse(tgt, fun, kind), minimum) if minimum.count else ask()
+            return read.get(
+                node,
+                tgt,
+                fun,
+                kind,
+                min_hosts=min_hosts,
+                wait=wait,
+                include_down=include_down,
+                strict=strict,
+                datacenter=datacenter,
+                allow_partial=allow_partial,
+            )
+        return read.from_stock(partial(_salts_own()["get"], tgt, fun, kind), tgt, fun, kind, min_hosts, wait)
 
 
 def update(tgt: object, tgt_type: str = "glob", clear: bool = False, mine_functions: object = None) -> Any:
@@ -53,10 +98,11 @@ def update(tgt: object, tgt_type: str = "glob", clear: bool = False, mine_functi
 
         salt-run mine.update 'web*'
     """
-    with retcode_on_failure(__context__):
+    if not _reads_salts_mine():
         node = _node()
-        if node.mode is Mode.CONSUL:
-            return minions.update(
-                node, "mine.update", tgt, tgt_type, clear=clear, mine_functions=mine_functions
-            )
-        return stock.runner(node).update(tgt, tgt_type, clear, mine_functions)
+        with failing_the_caller(__context__):
+            if node.mode is Mode.CONSUL:
+                return minions.update(
+                    node, "mine.update", tgt, tgt_type, clear=clear, mine_functions=mine_functions
+                )
+    return _salts_own()["update"](tgt, tgt_type, clear, mine_functions)

@@ -1,19 +1,23 @@
-"""Publish to the mine in Consul, withdraw from it, and wait for hosts to appear in it."""
+"""Publish to the mine in Consul, withdraw from it, take a host out of service, and wait for hosts."""
+
+# ruff: noqa: E402
 
 from __future__ import annotations
 
-import hashlib
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from consul_mine_salt import read
+from consul_mine_salt.upgrade import forget_replaced_modules
+
+forget_replaced_modules()
+
+from consul_mine_salt import published, read, service
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import Question
-from consul_mine_salt.values import plain
 from consul_mine_salt.write import Writer
 
 __context__: dict[str, Any]
@@ -23,7 +27,6 @@ __pillar__: dict[str, Any]
 __salt__: dict[str, Any]
 
 _NO_VALUE = object()
-_RESTRICTED = {"restricted": True}
 
 
 def present(
@@ -59,24 +62,25 @@ def present(
     if entry.error:
         return _result(name, False, f"The mine function {name} failed: {entry.error}")
     try:
-        return _publish(node, entry)
+        change = published.ensure(node, entry, __opts__["test"])
     except MineError as error:
         return _result(name, False, str(error))
     except ValueError as error:
         return _result(name, False, f"{name} cannot go to Consul: {error}")
+    return _changed(name, change) if change else _result(name, True, f"{name} is published")
 
 
 def absent(name: str) -> dict[str, Any]:
     """Withdraw this host's value of ``name``. One that is in ``mine_functions`` comes back."""
     node = _node()
     try:
-        published = _published(node, str(name))
+        before = published.in_consul(node, str(name))
         if not __opts__["test"]:
             # Also when Consul has none: the master, or an agent that is held back, may have one.
             Writer(node).delete(name)
     except MineError as error:
         return _result(name, False, str(error))
-    if published is None:
+    if before is None:
         return _result(name, True, f"{name} is not published")
     return _changed(name, "withdrawn")
 
@@ -89,6 +93,7 @@ def wait_for(
     min_hosts: int = 1,
     wait: str | float = "5m",
     exclude_minion: bool = False,
+    include_down: bool = False,
 ) -> dict[str, Any]:
     """Wait until ``min_hosts`` live hosts of ``tgt`` (by default ``name``) have ``mine_function``.
 
@@ -101,52 +106,81 @@ def wait_for(
             - min_hosts: 3
             - wait: 2m
     """
+    target = name if tgt is None else tgt
+    ask = partial(
+        read.get,
+        _node(),
+        target,
+        mine_function,
+        tgt_type,
+        exclude_minion=exclude_minion,
+        include_down=include_down,
+    )
     try:
-        question = Question.parse(name if tgt is None else tgt, mine_function, tgt_type)
-        minimum = MinHosts.parse(min_hosts, wait)
+        question, minimum = Question.parse(target, mine_function, tgt_type), MinHosts.parse(min_hosts, wait)
         if not __opts__["test"]:
-            read.from_consul(_node(), question, minimum, exclude_minion)
-        elif shortfall := minimum.shortfall(read.live_answer(_node(), question, MinHosts(), exclude_minion)):
+            ask(min_hosts=min_hosts, wait=wait)
+        elif shortfall := minimum.shortfall(question.unshape(ask())):
             return _result(name, None, f"Would wait: {shortfall}")
     except MineError as error:
         return _result(name, False, str(error))
     return _result(name, True, f"At least {min_hosts} matching host(s) have {', '.join(question.functions)}")
 
 
-def _publish(node: Node, entry: Entry) -> dict[str, Any]:
-    # Consul's copy cannot be compared with a value that the agent filters or that has allow_tgt,
-    # so the minion keeps a digest of what it last sent and what that became.
-    receipt_key = f"consul_mine.present:{entry.name}"
-    before = _published(node, entry.name)
-    same = __salt__["data.get"](receipt_key) == _digest(entry.for_master(), before)
-    if not entry.allow_tgt:
-        same = same or _digest(before) == _digest({"value": entry.value})
-    if not __opts__["test"]:
-        # Sent even when Consul has it, since the master may not.
-        Writer(node).send(entry)
-        after = _published(node, entry.name)
-        if after is None:
-            raise MineError(
-                f"the agent took {entry.name}, but Consul has none for {node.id}: "
-                "see whether `consul-mine-agent status` shows this id and prefix"
-            )
-        __salt__["data.update"](receipt_key, _digest(entry.for_master(), after))
-        if after != _RESTRICTED:
-            same = _digest(before) == _digest(after)
-    if same:
-        return _result(entry.name, True, f"{entry.name} is published")
-    return _changed(entry.name, "published" if before is None else "updated")
+def drained(
+    name: str, reason: str | None = None, duration: str | float | None = None, **kwargs: Any
+) -> dict[str, Any]:
+    """Hold this host out of every default answer. ``for`` is another name for ``duration``.
+
+    .. code-block:: yaml
+
+        out-for-the-upgrade:
+          consul_mine.drained:
+            - reason: new kernel
+            - duration: 30m
+    """
+    duration = kwargs.get("for", duration)
+    return _ensure_service(
+        name,
+        "drained",
+        lambda drain: service.is_drained_as(drain, reason, duration),
+        lambda node: service.drain(node, reason, duration),
+    )
 
 
-def _published(node: Node, name: str) -> Mapping[str, Any] | None:
-    report = read.live_report(node, Question.parse([node.id], [name], "list"), MinHosts())
-    if node.id in report.values[name]:
-        return {"value": report.values[name][node.id]}
-    return _RESTRICTED if report.restricted[name] else None
+def undrained(name: str) -> dict[str, Any]:
+    """Put this host back in service."""
+    return _ensure_service(name, "undrained", lambda drain: drain is None, service.undrain)
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()
+def ready(name: str, wait: str | float = "5m") -> dict[str, Any]:
+    """Wait until a readiness check that began after this state did has passed."""
+    if __opts__["test"]:
+        return _result(name, None, "Would wait for the readiness check")
+    try:
+        service.wait_until_ready(_node(), wait)
+    except MineError as error:
+        return _result(name, False, str(error))
+    return _result(name, True, "The readiness check has passed")
+
+
+def _ensure_service(
+    name: str, how: str, is_so: Callable[[Any], bool], make_so: Callable[[Node], None]
+) -> dict[str, Any]:
+    """`is_so` is given the `drain` of the agent's status."""
+    node = _node()
+    try:
+        status = service.status(node)
+        if not is_so(status.fact("drain")):
+            if not __opts__["test"]:
+                make_so(node)
+            return {**_changed(node.id, how), "name": name}
+        # The agent has it, but readers may not.
+        if status.failure and status.failure.kind in ("unavailable", "denied"):
+            raise status.failure
+    except MineError as error:
+        return _result(name, False, str(error))
+    return _result(name, True, f"{node.id} is {how}")
 
 
 def _node() -> Node:

@@ -1,0 +1,43 @@
+"""Makes a runner's failure stop the template that called it through `saltutil.runner`.
+
+Salt catches a runner's exception and returns its traceback as text. A template then loops over the
+letters, and the run exits 0. Salt formats one class of exception with `str()`, outside any `try`,
+so an exception of that class can hand the real one on from there.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+
+import salt.exceptions
+
+from consul_mine_salt.errors import MineError, retcode_on_failure
+
+
+class _Uncatchable(salt.exceptions.NotImplemented):  # type: ignore[misc]
+    def __str__(self) -> str:
+        raise MineError(self.args[0]) from None
+
+
+@contextmanager
+def failing_the_caller(context: MutableMapping[str, Any]) -> Iterator[None]:
+    try:
+        with retcode_on_failure(context):
+            yield
+    except MineError as error:
+        if _caller_would_get_text():
+            raise _Uncatchable(str(error)) from error
+        raise
+
+
+def _caller_would_get_text() -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "runner" and frame.f_globals["__name__"].endswith(".saltutil"):
+            # With full_return, as from the state salt.runner, the caller is told of the failure.
+            call = frame.f_locals
+            return call.get("name") in ("mine.get", "consul_mine.get") and not call.get("full_return")
+    return False

@@ -122,7 +122,7 @@ fn grain_paths(words: &[String]) -> Vec<String> {
 }
 
 fn misfit(form: Form, shape: Shape, export: &Export) -> Option<&'static str> {
-    if form != Form::Ansible && !export.group_by.is_empty() {
+    if !form.is_ansible() && !export.group_by.is_empty() {
         return Some("--group-by needs --out ansible");
     }
     if form != Form::Prometheus && (export.port.is_some() || !export.label.is_empty()) {
@@ -130,7 +130,7 @@ fn misfit(form: Form, shape: Shape, export: &Export) -> Option<&'static str> {
     }
     match (form, shape) {
         (Form::Prometheus, _) if export.port.is_none() => Some("--out prometheus needs --port"),
-        (Form::Ansible | Form::Prometheus, Shape::Functions) => {
+        (_, Shape::Functions) if form.is_for_other_tools() => {
             Some("this form takes one function, which gives the address")
         }
         (Form::Report, Shape::Hosts | Shape::Grains) => {

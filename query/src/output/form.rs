@@ -15,6 +15,8 @@ pub enum Form {
     Txt,
     /// An inventory file
     Ansible,
+    /// What a dynamic inventory script prints
+    AnsibleScript,
     /// A file_sd list
     Prometheus,
     /// JSON with the restricted hosts and the warnings too, for programs
@@ -31,7 +33,11 @@ pub struct Style {
 
 impl Form {
     pub fn is_for_other_tools(self) -> bool {
-        matches!(self, Self::Ansible | Self::Prometheus)
+        self.is_ansible() || self == Self::Prometheus
+    }
+
+    pub fn is_ansible(self) -> bool {
+        matches!(self, Self::Ansible | Self::AnsibleScript)
     }
 }
 
@@ -44,8 +50,10 @@ pub fn fit(answer: &mut Answer, form: Form) {
         Form::Lines if host.has_values() && host.values().all(is_empty_list) => {
             Some("its value is an empty list, which makes no line")
         }
-        Form::Ansible if !is_plain_name(id.as_str()) => Some("Ansible would not read its id as a plain name"),
-        Form::Ansible | Form::Prometheus if address(id, host).is_none() => {
+        _ if form.is_ansible() && !is_plain_name(id.as_str()) => {
+            Some("Ansible would not read its id as a plain name")
+        }
+        _ if form.is_for_other_tools() && address(id, host).is_none() => {
             Some("it has no IP address or host name to be reached at")
         }
         _ => None,

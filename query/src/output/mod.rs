@@ -60,6 +60,7 @@ fn write(answer: &Answer, style: Style, out: &mut impl Write) -> fmt::Result {
         Form::Lines => lines::values(answer, out),
         Form::Txt => lines::with_ids(answer, out),
         Form::Ansible => out.write_str(&json_of(ansible::inventory(answer))),
+        Form::AnsibleScript => out.write_str(&json_of(ansible::script_output(answer))),
         Form::Prometheus => out.write_str(&json_of(prometheus::targets(answer, style.port).into())),
     }
 }

@@ -3,6 +3,7 @@
 mod ask;
 mod fleet;
 mod hint;
+mod tokens;
 mod watch;
 
 use clap::{Parser, Subcommand};
@@ -46,6 +47,8 @@ enum Command {
     Watch(watch::Args),
     #[command(flatten)]
     Fleet(fleet::Command),
+    #[command(flatten)]
+    Tokens(tokens::Command),
 }
 
 pub fn run(Args { command, common, connection }: Args) -> Result<(), Failure> {
@@ -55,6 +58,7 @@ pub fn run(Args { command, common, connection }: Args) -> Result<(), Failure> {
             Command::Ask(command) => ask::run(command, &context).await,
             Command::Watch(args) => watch::run(args, &context).await,
             Command::Fleet(command) => fleet::run(command, &context).await,
+            Command::Tokens(command) => tokens::run(command, &context).await,
         }
     })
 }

@@ -1,0 +1,1 @@
+../../saltext/src/saltext/consul_mine/pillar/consul_mine.py

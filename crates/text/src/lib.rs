@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::{DecoderResult, UTF_8};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 #[derive(Debug, thiserror::Error)]
@@ -12,8 +13,15 @@ pub enum Error {
     Io(#[from] io::Error),
     #[error("it is longer than the limit of {0} bytes")]
     TooLong(usize),
-    #[error("line {line} is not {encoding}; save it as UTF-8")]
-    NotText { line: usize, encoding: &'static str },
+    #[error("line {line}: {byte}")]
+    NotText { line: usize, byte: BadByte },
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the byte 0x{value:02X} is not {encoding}; save the file as UTF-8")]
+pub struct BadByte {
+    value: u8,
+    encoding: &'static str,
 }
 
 /// Reads to the end, or refuses as soon as there are more than `limit` bytes.
@@ -33,12 +41,17 @@ pub async fn read_stream(from: impl AsyncRead + Unpin, limit: usize) -> Result<V
 /// Reads what a person saved: UTF-8, or what its byte order mark says. The mark is not part of the text.
 pub fn read_text(from: impl Read, limit: usize) -> Result<String, Error> {
     let bytes = read_bytes(from, limit)?;
-    let (text, encoding, is_broken) = encoding_rs::UTF_8.decode(&bytes);
-    if is_broken {
-        let line = 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
-        return Err(Error::NotText { line, encoding: encoding.name() });
+    let mut decoder = UTF_8.new_decoder();
+    // No byte becomes more than three.
+    let mut text = String::with_capacity(3 * bytes.len() + 16);
+    match decoder.decode_to_string_without_replacement(&bytes, &mut text, true) {
+        (DecoderResult::Malformed(bad, after), read) => {
+            let value = bytes[read.saturating_sub(usize::from(bad + after))];
+            let byte = BadByte { value, encoding: decoder.encoding().name() };
+            Err(Error::NotText { line: text.split('\n').count(), byte })
+        }
+        _ => Ok(text),
     }
-    Ok(text.into_owned())
 }
 
 pub fn read_file(path: &Path, limit: usize) -> Result<String, Error> {
@@ -70,6 +83,6 @@ mod tests {
     #[test]
     fn broken_text_is_refused_with_its_line() {
         let error = read_text(&b"a\nZ\xfcrich\n"[..], 99).unwrap_err();
-        assert_eq!(error.to_string(), "line 2 is not UTF-8; save it as UTF-8");
+        assert_eq!(error.to_string(), "line 2: the byte 0xFC is not UTF-8; save the file as UTF-8");
     }
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Error;
 use crate::error::holds_token;
-use crate::tree::{Entry, Kind, Node};
+use crate::node::{Entry, Kind, Node};
 
 pub(crate) fn from_root<T: DeserializeOwned>(root: Option<Rc<Node>>) -> Result<T, Error> {
     let (line, entries) = match root.as_deref().filter(|root| !root.is_null()) {

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde::de::{self, Expected, Unexpected};
 
+use crate::MAX_BYTES;
+
 /// Why a document was refused. Displays as `FILE:LINE: cause`, less the parts that do not apply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
@@ -29,10 +31,18 @@ impl Error {
         Self::new(cause).or_at(line, None)
     }
 
-    pub(crate) fn io(error: &io::Error) -> Self {
-        Self {
-            not_found: error.kind() == io::ErrorKind::NotFound,
-            ..Self::new(format!("cannot read: {error}"))
+    pub(crate) fn too_large() -> Self {
+        Self::new(format!("larger than the limit of {} MiB", MAX_BYTES >> 20))
+    }
+
+    pub(crate) fn unreadable(error: consul_mine_text::Error) -> Self {
+        match error {
+            consul_mine_text::Error::Io(error) => Self {
+                not_found: error.kind() == io::ErrorKind::NotFound,
+                ..Self::new(format!("cannot read: {error}"))
+            },
+            consul_mine_text::Error::TooLong(_) => Self::too_large(),
+            consul_mine_text::Error::NotText { line, byte } => Self::at(line, byte.to_string()),
         }
     }
 

@@ -6,19 +6,22 @@
 mod de;
 mod emit;
 mod error;
-mod file;
 mod leniency;
 mod mapping;
+mod node;
 mod scalar;
+mod syntax;
 mod tree;
 
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use emit::to_string;
 pub use error::Error;
+use mapping::Repeats;
+use tree::Document;
 
 /// The largest document, in bytes.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -31,7 +34,12 @@ pub const MAX_TEXT: usize = 4 << 20;
 
 /// Reads one document of any shape. An empty one is null.
 pub fn parse(text: &str) -> Result<Value, Error> {
-    Ok(tree::build(text)?.map_or(Value::Null, |root| root.to_value()))
+    Ok(syntax::document(text, Repeats::Refuse)?.root.map_or(Value::Null, |root| root.to_value()))
+}
+
+/// The value of a word that stands in a document with no quotes.
+pub fn plain_scalar(word: &str) -> Option<Value> {
+    scalar::plain(word).ok()
 }
 
 /// Reads a file whose top is a mapping. An empty file is an empty mapping.
@@ -39,5 +47,34 @@ pub fn parse(text: &str) -> Result<Value, Error> {
 /// A field that wants text gets a plain scalar as it was typed, and an empty section reads as an empty list
 /// or mapping.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    file::read(path).and_then(|text| de::from_root(tree::build(&text)?)).map_err(|error| error.in_file(path))
+    let document = open(path, Repeats::Refuse)?;
+    de::from_root(document.root).map_err(|error| error.in_file(path))
+}
+
+/// A minion's `grains` file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct GrainsFile {
+    pub grains: Map<String, Value>,
+    /// The same as Salt 3008 has it, which reads this one file with plain PyYAML: there `010` is 8.
+    pub as_pyyaml: Map<String, Value>,
+    pub warnings: Vec<String>,
+}
+
+/// In this file the last of a repeated key counts, as `echo >>` intends, with a warning.
+pub fn load_grains(path: &Path) -> Result<GrainsFile, Error> {
+    let Document { root, warnings } = open(path, Repeats::LastWins)?;
+    let as_pyyaml = match root.as_ref().map(|root| root.to_pyyaml_value()) {
+        Some(Value::Object(grains)) => grains,
+        _ => Map::new(),
+    };
+    Ok(GrainsFile {
+        grains: de::from_root(root).map_err(|error| error.in_file(path))?,
+        as_pyyaml,
+        warnings: warnings.into_iter().map(|warning| warning.in_file(path).to_string()).collect(),
+    })
+}
+
+fn open(path: &Path, repeats: Repeats) -> Result<Document, Error> {
+    let text = consul_mine_text::read_file(path, MAX_BYTES).map_err(Error::unreadable);
+    text.and_then(|text| syntax::document(&text, repeats)).map_err(|error| error.in_file(path))
 }

@@ -1,0 +1,74 @@
+//! A document as a tree that remembers its lines.
+
+use std::rc::Rc;
+
+use serde_json::Value;
+
+pub(crate) struct Node {
+    pub line: usize,
+    pub kind: Kind,
+    pub size: Size,
+}
+
+pub(crate) enum Kind {
+    /// `bare` says that it had neither quotes nor a tag.
+    Scalar {
+        text: String,
+        value: Value,
+        bare: bool,
+    },
+    List(Vec<Rc<Node>>),
+    Mapping(Vec<Entry>),
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    /// The key as JSON would have it.
+    pub name: String,
+    pub key: Rc<Node>,
+    pub value: Rc<Node>,
+}
+
+/// What a node comes to with its aliases followed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Size {
+    pub values: usize,
+    pub text: usize,
+    pub depth: usize,
+}
+
+impl Node {
+    pub fn to_value(&self) -> Value {
+        self.convert(&|_| None)
+    }
+
+    /// Salt's loader takes the leading zeros off a number, where plain PyYAML reads it as octal.
+    pub fn to_pyyaml_value(&self) -> Value {
+        self.convert(&|word| {
+            u64::from_str_radix(&word.strip_prefix('0')?.replace('_', ""), 8).ok().map(Value::from)
+        })
+    }
+
+    /// `renumber` may give a bare number another value, by its text.
+    fn convert(&self, renumber: &impl Fn(&str) -> Option<Value>) -> Value {
+        match &self.kind {
+            Kind::Scalar { text, value: value @ Value::Number(_), bare: true } => {
+                renumber(text).unwrap_or_else(|| value.clone())
+            }
+            Kind::Scalar { value, .. } => value.clone(),
+            Kind::List(items) => items.iter().map(|item| item.convert(renumber)).collect(),
+            Kind::Mapping(entries) => {
+                entries.iter().map(|e| (e.name.clone(), e.value.convert(renumber))).collect()
+            }
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.kind, Kind::Scalar { value: Value::Null, .. })
+    }
+
+    /// Whether this is `word` with no quotes.
+    pub fn is_bare(&self, word: &str) -> bool {
+        matches!(&self.kind, Kind::Scalar { text, bare: true, .. } if text == word)
+    }
+}

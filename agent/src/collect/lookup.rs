@@ -1,5 +1,6 @@
 //! `grains.get`, `grains.item` and `grains.items`.
 
+use consul_mine_target::grain_at_steps;
 use serde_json::{Map, Value};
 
 use super::args::{self, Args};
@@ -36,10 +37,7 @@ impl Options {
 
     fn find(&self, grains: &Map<String, Value>, key: &Value) -> Value {
         let path = self.path(key);
-        let found = path.split_first().and_then(|(first, rest)| {
-            rest.iter().try_fold(entry(grains, first)?, |value, step| descend(value, step))
-        });
-        found.unwrap_or(&self.default).clone()
+        grain_at_steps(grains, path.iter().map(String::as_str)).unwrap_or(&self.default).clone()
     }
 }
 
@@ -65,25 +63,4 @@ pub(super) fn item(call: &Call, grains: &Map<String, Value>) -> Result<Value, Er
 pub(super) fn items(call: &Call, grains: &Map<String, Value>) -> Result<Value, Error> {
     Args::bind(call, &["sanitize"])?.finish()?;
     Ok(grains.clone().into())
-}
-
-fn descend<'a>(value: &'a Value, step: &str) -> Option<&'a Value> {
-    let Value::Array(items) = value else { return entry(value.as_object()?, step) };
-    // A mapping in the list that has the key comes before the list's own positions.
-    items.iter().find_map(|item| item.get(step)).or_else(|| {
-        let position: isize = step.trim().parse().ok()?;
-        items.get(if position < 0 {
-            items.len().checked_add_signed(position)?
-        } else {
-            position.unsigned_abs()
-        })
-    })
-}
-
-/// A step may spell a key that is not text in any way that YAML allows: `True` finds the key `yes`.
-fn entry<'a>(mapping: &'a Map<String, Value>, step: &str) -> Option<&'a Value> {
-    mapping.get(step).or_else(|| {
-        let key = consul_mine_yaml::parse(step).ok().filter(|key| key.is_number() || key.is_boolean())?;
-        mapping.get(&key.to_string())
-    })
 }

@@ -11,6 +11,7 @@ use std::iter::Peekable;
 use std::ops::Range;
 use std::vec::IntoIter;
 
+use crate::limits::{self, MAX_REGEXES, MAX_TERMS};
 use crate::{Error, Expr, IdTest, Kind, Target, Term, Test};
 
 pub(crate) const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
@@ -24,8 +25,14 @@ pub(crate) struct Word {
 }
 
 pub(crate) fn parse(source: &str, words: Vec<Word>) -> Result<Target, Error> {
-    let mut parser =
-        Parser { source, words: words.into_iter().peekable(), terms: Vec::new(), for_master: None };
+    let regex_bytes = limits::regex_bytes(check_size(source, &words)?);
+    let mut parser = Parser {
+        source,
+        regex_bytes,
+        words: words.into_iter().peekable(),
+        terms: Vec::new(),
+        for_master: None,
+    };
     let expr = parser.or(0)?;
     match parser.words.next() {
         None => parser.for_master.map_or(Ok(Target { expr, terms: parser.terms }), Err),
@@ -34,8 +41,27 @@ pub(crate) fn parse(source: &str, words: Vec<Word>) -> Result<Target, Error> {
     }
 }
 
+/// Refuses a target that is too large before any of it is compiled. Returns its number of regular expressions.
+fn check_size(source: &str, words: &[Word]) -> Result<usize, Error> {
+    let terms = || words.iter().filter(|word| !OPERATORS.contains(&word.text.as_str()));
+    let refuse = |word: &Word, problem| Err(Error::new(problem, source, word.span.clone()));
+    if let Some(word) = terms().nth(MAX_TERMS) {
+        return refuse(
+            word,
+            format!("a target may have {MAX_TERMS} terms at most; one L@ can list any number of ids"),
+        );
+    }
+    let regexes =
+        || terms().filter(|word| matches!(split(&word.text), Ok((Kind::Pcre | Kind::GrainPcre, ..))));
+    if let Some(word) = regexes().nth(MAX_REGEXES) {
+        return refuse(word, format!("a target may have {MAX_REGEXES} regular expressions at most"));
+    }
+    Ok(regexes().count())
+}
+
 struct Parser<'a> {
     source: &'a str,
+    regex_bytes: usize,
     words: Peekable<IntoIter<Word>>,
     terms: Vec<Term>,
     /// The first term that only the master can answer. It is reported only if the rest is sound, since a
@@ -86,7 +112,7 @@ impl Parser<'_> {
             }
             text => {
                 let (kind, text, delimiter) = split(text).map_err(|problem| self.error(&word, &problem))?;
-                let test = Test::new(kind, text, delimiter);
+                let test = Test::new(kind, text, delimiter, self.regex_bytes);
                 let test = match test.map_err(|problem| self.error(&word, &problem).of_kind(kind)) {
                     Err(error) if error.needs_master() => {
                         self.for_master.get_or_insert(error);

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use crate::path::{grain_at_steps, other_spelling};
 use crate::pattern::any;
 use crate::{Glob, Grains, Pattern, Runaway, python};
 
@@ -31,7 +32,8 @@ pub struct Lookup<'a> {
 }
 
 impl GrainTest {
-    pub(crate) fn new(text: &str, delimiter: char, is_regex: bool) -> Result<Self, String> {
+    /// With `regex_bytes`, the value is a regular expression, which may compile to about that size.
+    pub(crate) fn new(text: &str, delimiter: char, regex_bytes: Option<usize>) -> Result<Self, String> {
         let Some((_, mut value)) = text.split_once(delimiter) else {
             return Err(format!("a grain target is NAME{delimiter}VALUE, and this has no `{delimiter}`"));
         };
@@ -42,17 +44,20 @@ impl GrainTest {
         }
         let compile = |source: &str| {
             let source = python::lower(source);
-            if is_regex { Pattern::regex(&source) } else { Ok(Pattern::Glob(Glob::new(&source))) }
+            match regex_bytes {
+                Some(bytes) => Pattern::regex(&source, bytes / tails.len()),
+                None => Ok(Pattern::Glob(Glob::new(&source))),
+            }
         };
         while let Some(after_wildcard) = value.strip_prefix("*:") {
             value = after_wildcard;
         }
         let mut patterns = BTreeMap::from([(value.len(), compile(value)?)]);
         let whole = text.starts_with('*').then_some(text);
-        for tail in tails.into_iter().chain(whole).filter(|tail| tail.len() != value.len()) {
+        for tail in tails.iter().copied().chain(whole).filter(|tail| tail.len() != value.len()) {
             patterns.extend(compile(tail).map(|pattern| (tail.len(), pattern)));
         }
-        Ok(Self { text: text.to_owned(), delimiter, is_regex, patterns })
+        Ok(Self { text: text.to_owned(), delimiter, is_regex: regex_bytes.is_some(), patterns })
     }
 
     /// The words of the target that may name a grain or a key in one.
@@ -63,13 +68,13 @@ impl GrainTest {
 
     /// The top-level grain that decides the match, unless a wildcard lets any grain decide it.
     pub fn grain(&self) -> Option<&str> {
-        self.names().next().filter(|name| *name != "*")
+        self.names().next().filter(|name| *name != "*" && other_spelling(name).is_none())
     }
 
     /// The deepest value on the target's path, with the path to it.
     pub fn subject<'g>(&self, grains: &'g Grains) -> Option<(&str, &'g Value)> {
         readings(&self.text, self.delimiter)
-            .find_map(|(path, _)| Some((path, walk(grains, path, self.delimiter)?)))
+            .find_map(|(path, _)| Some((path, grain_at_steps(grains, path.split(self.delimiter))?)))
     }
 
     pub fn matches(&self, grains: &Grains) -> Result<bool, Runaway> {
@@ -93,7 +98,8 @@ impl GrainTest {
     ) -> Option<()> {
         for (path, tail) in readings(text, delimiter) {
             let path: Vec<_> = above.iter().copied().chain(path.split(delimiter)).collect();
-            let is_plain = |step: &&str| *step != "*" && !step.contains(':');
+            let is_plain =
+                |step: &&str| *step != "*" && !step.contains(':') && other_spelling(step).is_none();
             let has_position = path[1..].iter().any(|step| python::int(step).is_some());
             if !path.iter().all(is_plain) || has_position || (self.is_regex && tail == "*") {
                 return None;
@@ -111,7 +117,7 @@ impl GrainTest {
             if path == "*" {
                 return Ok(!tree.is_empty() && self.in_mapping(tree, text)?);
             }
-            match walk(tree, path, delimiter) {
+            match grain_at_steps(tree, path.split(delimiter)) {
                 None => Ok(false),
                 Some(Value::Object(map)) => Ok(!map.is_empty() && self.in_mapping(map, tail)?),
                 Some(Value::Array(members)) => any(members, |member| match member {
@@ -154,23 +160,4 @@ impl GrainTest {
 /// Each way to cut `text` into a path and a pattern, longest path first.
 fn readings(text: &str, delimiter: char) -> impl Iterator<Item = (&str, &str)> {
     text.rmatch_indices(delimiter).map(|(at, cut)| (&text[..at], &text[at + cut.len()..]))
-}
-
-/// The value at a path such as `cloud:zone`, as Salt's `grains.get` finds it.
-pub fn grain_at<'g>(grains: &'g Grains, path: &str) -> Option<&'g Value> {
-    walk(grains, path, ':')
-}
-
-/// Follows a path. In a list, a number is a position, and a word is a key of the first mapping that has it.
-fn walk<'g>(tree: &'g Grains, path: &str, delimiter: char) -> Option<&'g Value> {
-    let mut steps = path.split(delimiter);
-    let top = tree.get(steps.next()?)?;
-    steps.try_fold(top, |value, step| match value {
-        Value::Array(members) => match python::int(step) {
-            Some(from_end @ ..0) => members.iter().rev().nth(usize::try_from(-(from_end + 1)).ok()?),
-            Some(position) => members.get(usize::try_from(position).ok()?),
-            None => members.iter().find_map(|member| member.get(step)),
-        },
-        other => other.get(step),
-    })
 }

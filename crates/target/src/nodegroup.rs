@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use crate::compound::{OPERATORS, Word};
@@ -13,6 +15,25 @@ const MAX_WORDS: usize = 100_000;
 
 /// Salt's `nodegroups` setting: a compound target, or a list of its words, by name.
 pub type Nodegroups = BTreeMap<String, Value>;
+
+/// For serde's `deserialize_with`. Salt takes a mapping, and also a list of mappings.
+pub fn read_nodegroups<'de, D: Deserializer<'de>>(from: D) -> Result<Nodegroups, D::Error> {
+    let parts = match Value::deserialize(from)? {
+        Value::Null => Vec::new(),
+        Value::Array(parts) => parts,
+        mapping => vec![mapping],
+    };
+    let mut groups = Nodegroups::new();
+    for part in parts {
+        let Value::Object(part) = part else {
+            return Err(D::Error::custom(
+                "expected a mapping of names to targets, or a list of such mappings",
+            ));
+        };
+        groups.extend(part);
+    }
+    Ok(groups)
+}
 
 /// The words of a compound target, with each `N@name` replaced.
 pub(crate) fn expand_compound(source: &str, groups: &Nodegroups) -> Result<Vec<Word>, Error> {

@@ -10,8 +10,8 @@ pub enum Pattern {
 }
 
 impl Pattern {
-    pub(crate) fn regex(source: &str) -> Result<Self, String> {
-        Regex::new(source).map(|regex| Self::Regex(Box::new(regex)))
+    pub(crate) fn regex(source: &str, max_bytes: usize) -> Result<Self, String> {
+        Regex::new(source, max_bytes).map(|regex| Self::Regex(Box::new(regex)))
     }
 
     pub fn matches(&self, text: &str) -> Result<bool, Runaway> {

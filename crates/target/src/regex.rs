@@ -5,13 +5,14 @@ use std::str::Chars;
 use std::sync::OnceLock;
 
 use crate::Runaway;
+use crate::limits::MAX_REGEX_SOURCE_BYTES;
 
 const BACKTRACK_LIMIT: usize = 200_000;
-const COMPILED_BYTES_LIMIT: usize = 8 << 20;
 
 #[derive(Debug)]
 pub struct Regex {
     source: String,
+    max_bytes: usize,
     compiled: fancy_regex::Regex,
     /// Python's `$` also matches before a final newline. Saying so takes a look-ahead, which costs
     /// the linear-time engine, so that form is built only for a text which needs it.
@@ -19,23 +20,30 @@ pub struct Regex {
 }
 
 impl Regex {
-    pub fn new(source: &str) -> Result<Self, String> {
-        let compiled = compile(source, "$").map_err(|cause| format!("broken regular expression: {cause}"))?;
-        Ok(Self { source: source.to_owned(), compiled, for_final_newline: OnceLock::new() })
+    /// `max_bytes` bounds its compiled size.
+    pub fn new(source: &str, max_bytes: usize) -> Result<Self, String> {
+        if source.len() > MAX_REGEX_SOURCE_BYTES {
+            return Err(format!("a regular expression may have {MAX_REGEX_SOURCE_BYTES} bytes at most"));
+        }
+        let compiled =
+            compile(source, "$", max_bytes).map_err(|cause| format!("broken regular expression: {cause}"))?;
+        Ok(Self { source: source.to_owned(), max_bytes, compiled, for_final_newline: OnceLock::new() })
     }
 
     pub fn matches(&self, text: &str) -> Result<bool, Runaway> {
         let special = text.ends_with('\n').then(|| {
-            self.for_final_newline.get_or_init(|| compile(&self.source, r"(?:$|(?=\n\z))").ok()).as_ref()
+            self.for_final_newline
+                .get_or_init(|| compile(&self.source, r"(?:$|(?=\n\z))", self.max_bytes).ok())
+                .as_ref()
         });
         special.flatten().unwrap_or(&self.compiled).is_match(text).map_err(|_| Runaway(self.source.clone()))
     }
 }
 
-fn compile(source: &str, dollar: &str) -> Result<fancy_regex::Regex, String> {
+fn compile(source: &str, dollar: &str, max_bytes: usize) -> Result<fancy_regex::Regex, String> {
     fancy_regex::RegexBuilder::new(&format!(r"\A(?:{})", translate(source, dollar)?))
         .backtrack_limit(BACKTRACK_LIMIT)
-        .delegate_size_limit(COMPILED_BYTES_LIMIT)
+        .delegate_size_limit(max_bytes)
         .build()
         .map_err(|error| match error {
             // Its position counts in the translated text, and would mislead.
@@ -136,19 +144,23 @@ mod tests {
             ("(?i)WEB", "web", true),
             ("(?!web)", "db", true),
         ] {
-            assert_eq!(Regex::new(pattern).unwrap().matches(text), Ok(expected), "{pattern} on {text:?}");
+            assert_eq!(
+                Regex::new(pattern, 1 << 20).unwrap().matches(text),
+                Ok(expected),
+                "{pattern} on {text:?}"
+            );
         }
     }
 
     #[test]
     fn refuses_what_python_refuses() {
         for pattern in ["a)(b", "(a", "[a", "*a", r"\h", "a\\", "[z-a]", "((a{999}){999}){999}"] {
-            assert!(Regex::new(pattern).is_err(), "{pattern}");
+            assert!(Regex::new(pattern, 1 << 20).is_err(), "{pattern}");
         }
     }
 
     #[test]
     fn gives_up_on_endless_backtracking() {
-        assert!(Regex::new(r"(a*)*\1b").unwrap().matches(&"a".repeat(60)).is_err());
+        assert!(Regex::new(r"(a*)*\1b", 1 << 20).unwrap().matches(&"a".repeat(60)).is_err());
     }
 }

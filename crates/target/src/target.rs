@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
-use crate::{Error, Grains, IdTest, Nodegroups, Runaway, Term, Test, compound, nodegroup};
+use crate::{Error, Grains, IdTest, Nodegroups, Runaway, Term, Test, compound, limits, nodegroup};
 
 /// Salt's `tgt_type`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,8 @@ impl Target {
             Kind::Compound => compound::parse(text, nodegroup::expand_compound(text, nodegroups)?),
             Kind::Nodegroup => compound::parse(text, nodegroup::expand_name(text, nodegroups)?),
             _ => {
-                let test = Test::new(kind, text, ':').map_err(|problem| whole(problem).of_kind(kind))?;
+                let test = Test::new(kind, text, ':', limits::regex_bytes(1))
+                    .map_err(|problem| whole(problem).of_kind(kind))?;
                 let term = Term { text: text.to_owned(), test };
                 Ok(Self { expr: Expr::Term(0), terms: vec![term] })
             }
@@ -75,7 +76,7 @@ impl Target {
 
     /// The target that matches this id alone, whatever characters it has.
     pub fn only(id: &str) -> Self {
-        let test = Test::Id(IdTest { ids: [id.to_owned()].into(), patterns: Vec::new() });
+        let test = Test::Id(IdTest { ids: [id.to_owned()].into(), ..IdTest::default() });
         Self { expr: Expr::Term(0), terms: vec![Term { text: id.to_owned(), test }] }
     }
 

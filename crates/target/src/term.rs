@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::limits::MAX_TERMS;
 use crate::pattern::any;
 use crate::subnet::Subnet;
 use crate::{Glob, GrainTest, Grains, Kind, Pattern, Runaway};
@@ -25,11 +26,13 @@ pub enum Test {
 pub struct IdTest {
     pub ids: BTreeSet<String>,
     pub patterns: Vec<Pattern>,
+    /// Whether it was written as a list, whose author expects each id to be there.
+    pub is_list: bool,
 }
 
 impl IdTest {
     /// Salt 3008 reads a glob with commas as several globs.
-    fn globs(text: &str) -> Self {
+    fn globs(text: &str) -> Result<Self, String> {
         let mut test = Self::default();
         for glob in text.split(',').filter(|part| !part.is_empty()).map(Glob::new) {
             if glob.is_literal() {
@@ -37,13 +40,16 @@ impl IdTest {
             } else {
                 test.patterns.push(Pattern::Glob(glob));
             }
+            if test.patterns.len() > MAX_TERMS {
+                return Err(format!("a glob may hold {MAX_TERMS} patterns at most"));
+            }
         }
-        test
+        Ok(test)
     }
 
     fn list(text: &str) -> Self {
         let ids = text.split(',').filter(|id| !id.is_empty()).map(str::to_owned).collect();
-        Self { ids, ..Self::default() }
+        Self { ids, is_list: true, ..Self::default() }
     }
 
     pub fn matches(&self, id: &str) -> Result<bool, Runaway> {
@@ -52,15 +58,18 @@ impl IdTest {
 }
 
 impl Test {
-    pub(crate) fn new(kind: Kind, text: &str, delimiter: char) -> Result<Self, String> {
+    pub(crate) fn new(kind: Kind, text: &str, delimiter: char, regex_bytes: usize) -> Result<Self, String> {
         let for_master =
             |what| Err(format!("a {what} target needs the Salt master: Consul cannot answer it"));
         match kind {
-            Kind::Glob => Ok(Self::Id(IdTest::globs(text))),
+            Kind::Glob => IdTest::globs(text).map(Self::Id),
             Kind::List => Ok(Self::Id(IdTest::list(text))),
-            Kind::Pcre => Ok(Self::Id(IdTest { patterns: vec![Pattern::regex(text)?], ..IdTest::default() })),
-            Kind::Grain => GrainTest::new(text, delimiter, false).map(Self::Grain),
-            Kind::GrainPcre => GrainTest::new(text, delimiter, true).map(Self::Grain),
+            Kind::Pcre => Ok(Self::Id(IdTest {
+                patterns: vec![Pattern::regex(text, regex_bytes)?],
+                ..IdTest::default()
+            })),
+            Kind::Grain => GrainTest::new(text, delimiter, None).map(Self::Grain),
+            Kind::GrainPcre => GrainTest::new(text, delimiter, Some(regex_bytes)).map(Self::Grain),
             Kind::Ipcidr => Subnet::new(text).map(Self::Subnet),
             Kind::Pillar => for_master("pillar"),
             Kind::Range => for_master("range"),

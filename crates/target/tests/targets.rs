@@ -122,3 +122,36 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_target_past_a_limit_is_refused_before_it_is_compiled() {
+    let refusal = |term: &str, count| {
+        Target::parse(Kind::Compound, &vec![term; count].join(" or "), &Nodegroups::new())
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(refusal("G@a:b", 49_000).contains("2000 terms at most"));
+    assert!(refusal(r"E@\w{120}", 2000).contains("256 regular expressions at most"));
+    assert!(refusal(r"E@\w{120}", 256).contains("broken regular expression"));
+    assert!(Target::parse(Kind::Compound, &[r"E@web\d+\.\w+"; 256].join(" or "), &Nodegroups::new()).is_ok());
+}
+
+#[test]
+fn a_path_enters_lists_and_reads_a_step_as_yaml() {
+    let grains = json!({"roles": ["a", {"k": 1}], "on": {"true": 2}, "ports": [{"0": 3}]});
+    let at = |path| consul_mine_target::grain_at(grains.as_object().unwrap(), path).cloned();
+    assert_eq!(
+        ["roles:0", "roles:-1:k", "roles:k", "on:True", "ports:0", "roles:2"].map(at),
+        [Some(json!("a")), Some(json!(1)), Some(json!(1)), Some(json!(2)), Some(json!(3)), None]
+    );
+}
+
+#[test]
+fn nodegroups_may_be_a_list_of_mappings() {
+    let read = consul_mine_target::read_nodegroups::<serde_json::Value>;
+    assert_eq!(
+        read(json!([{"a": "a*"}, {"b": ["b1"]}])).unwrap(),
+        read(json!({"a": "a*", "b": ["b1"]})).unwrap()
+    );
+    assert!(read(json!(["a"])).is_err());
+}

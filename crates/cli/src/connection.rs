@@ -1,11 +1,12 @@
 //! The flags that say where the mine is.
 
 use std::path::PathBuf;
+use std::sync::Once;
 
 use consul_mine_client::Settings;
 use consul_mine_layout::Prefix;
 
-use crate::Failure;
+use crate::{Failure, note};
 
 #[derive(clap::Args, Clone, Debug, Default)]
 #[command(next_help_heading = "Consul")]
@@ -31,7 +32,15 @@ impl ConnectionFlags {
             token_file: self.token_file.clone(),
             ..Settings::default()
         };
-        Ok(flags.over(Settings::from_env()?).over(config.clone()))
+        let settings = flags.over(Settings::from_env()?).over(config.clone());
+        // A reload cannot change the environment, so once is enough.
+        static WARNED: Once = Once::new();
+        WARNED.call_once(|| {
+            for warning in settings.ignored_variables() {
+                note(format_args!("consul-mine: warning: {warning}"));
+            }
+        });
+        Ok(settings)
     }
 
     /// The prefix of the flag or the environment, which makes a config file's irrelevant.

@@ -5,6 +5,7 @@
 mod acl;
 mod client;
 mod error;
+mod health;
 mod read;
 mod results;
 mod retry;
@@ -20,6 +21,7 @@ mod write;
 pub use acl::*;
 pub use client::*;
 pub use error::*;
+pub use health::Health;
 pub use read::*;
 pub use retry::Backoff;
 pub use session::*;

@@ -2,6 +2,9 @@
 
 use std::path::PathBuf;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use reqwest::header::{HeaderMap, HeaderValue};
 use serde::Deserialize;
 
 use crate::{Secret, SetupError};
@@ -14,9 +17,16 @@ pub struct Settings {
     pub token: Option<Secret>,
     pub token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
+    /// A folder of CA files. `ca_file` wins, as it does for `consul`.
+    pub ca_path: Option<PathBuf>,
     pub client_cert: Option<PathBuf>,
     pub client_key: Option<PathBuf>,
     pub tls_server_name: Option<String>,
+    /// `user:password`, for a proxy in front of Consul.
+    pub http_auth: Option<Secret>,
+    /// Of Consul Enterprise. No variable sets these two, since an inherited one would move the mine.
+    pub namespace: Option<String>,
+    pub partition: Option<String>,
     /// `CONSUL_HTTP_SSL`. A config file says `https://` instead.
     #[serde(skip)]
     pub ssl: bool,
@@ -31,7 +41,6 @@ pub(crate) enum Address {
 impl Settings {
     /// Reads Consul's own variables. An empty one counts as unset, as it does for `consul`.
     pub fn from_env() -> Result<Self, SetupError> {
-        let var = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let ssl = match var("CONSUL_HTTP_SSL").map(|value| value.to_lowercase()).as_deref() {
             Some("1" | "t" | "true") => true,
             Some("0" | "f" | "false") | None => false,
@@ -47,8 +56,54 @@ impl Settings {
             client_cert: var("CONSUL_CLIENT_CERT").map(PathBuf::from),
             client_key: var("CONSUL_CLIENT_KEY").map(PathBuf::from),
             tls_server_name: var("CONSUL_TLS_SERVER_NAME"),
+            ca_path: var("CONSUL_CAPATH").map(PathBuf::from),
+            http_auth: var("CONSUL_HTTP_AUTH").map(Secret::from),
+            namespace: None,
+            partition: None,
             ssl,
         })
+    }
+
+    /// A warning for each of Consul's variables that is set, and that these settings do not follow.
+    pub fn ignored_variables(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if var("CONSUL_HTTP_SSL_VERIFY")
+            .is_some_and(|value| !["1", "t", "true"].contains(&&*value.to_lowercase()))
+        {
+            warnings.push(
+                "CONSUL_HTTP_SSL_VERIFY is ignored: certificates are always verified. Name your CA in CONSUL_CACERT".into(),
+            );
+        }
+        for (name, key, setting) in [
+            ("CONSUL_NAMESPACE", "namespace", &self.namespace),
+            ("CONSUL_PARTITION", "partition", &self.partition),
+        ] {
+            if var(name).is_some_and(|value| Some(&value) != setting.as_ref()) {
+                warnings.push(format!("{name} is ignored, since it would move the mine. To use it, set `{key}` under `consul:` in the config"));
+            }
+        }
+        warnings
+    }
+
+    /// What every request carries, beside the token.
+    pub fn headers(&self) -> Result<HeaderMap, SetupError> {
+        let basic = self.http_auth.as_ref().map(|Secret(auth)| {
+            let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
+            format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))
+        });
+        let mut headers = HeaderMap::new();
+        for (name, value) in [
+            ("authorization", &basic),
+            ("x-consul-namespace", &self.namespace),
+            ("x-consul-partition", &self.partition),
+        ] {
+            let Some(value) = value else { continue };
+            let mut value = HeaderValue::from_str(value)
+                .map_err(|_| SetupError("a namespace or partition is a name in printable ASCII".into()))?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        Ok(headers)
     }
 
     /// Fills the gaps from a lower layer. A token and a token file count as one setting.
@@ -61,6 +116,10 @@ impl Settings {
             token,
             token_file,
             ca_file: self.ca_file.or(lower.ca_file),
+            ca_path: self.ca_path.or(lower.ca_path),
+            http_auth: self.http_auth.or(lower.http_auth),
+            namespace: self.namespace.or(lower.namespace),
+            partition: self.partition.or(lower.partition),
             client_cert: self.client_cert.or(lower.client_cert),
             client_key: self.client_key.or(lower.client_key),
             tls_server_name: self.tls_server_name.or(lower.tls_server_name),
@@ -87,6 +146,10 @@ impl Settings {
             .map(Address::Url)
             .map_err(|error| bad(&error.to_string()))
     }
+}
+
+fn var(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 #[cfg(test)]

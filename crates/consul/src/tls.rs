@@ -28,7 +28,7 @@ pub(crate) fn config(settings: &Settings, in_use: bool) -> Result<ClientConfig, 
     let builder = match &settings.tls_server_name {
         None => builder.with_webpki_verifier(verifier),
         Some(name) => {
-            let name = name.clone().try_into().map_err(|_| failed(format!("`{name}` is no server name")))?;
+            let name = server_name(name)?;
             builder.dangerous().with_custom_certificate_verifier(Arc::new(UnderName { verifier, name }))
         }
     };
@@ -42,14 +42,31 @@ pub(crate) fn config(settings: &Settings, in_use: bool) -> Result<ClientConfig, 
     }
 }
 
+/// As for `consul`, the name may have a port, which plays no part.
+fn server_name(text: &str) -> Result<ServerName<'static>, SetupError> {
+    let without_port = text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let host = without_port.map_or(text, |(host, _)| host.trim_matches(['[', ']']));
+    let name = ServerName::try_from(text).or_else(|_| ServerName::try_from(host));
+    name.map(|name| name.to_owned()).map_err(|_| failed(format!("`{text}` is no server name")))
+}
+
 fn roots(settings: &Settings) -> Result<RootCertStore, SetupError> {
     let mut roots = RootCertStore::empty();
-    match &settings.ca_file {
-        Some(file) => certificates(file)?
+    match (&settings.ca_file, &settings.ca_path) {
+        (Some(file), _) => certificates(file)?
             .into_iter()
             .try_for_each(|ca| roots.add(ca))
             .map_err(|error| in_file(file, error))?,
-        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+        (None, Some(folder)) => {
+            let found = rustls_native_certs::load_certs_from_paths(None, Some(folder));
+            roots.add_parsable_certificates(found.certs);
+            if roots.is_empty() {
+                let cause =
+                    found.errors.first().map_or("it holds no PEM certificate".into(), ToString::to_string);
+                return Err(in_file(folder, cause));
+            }
+        }
+        (None, None) => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
     }
     Ok(roots)
 }

@@ -2,17 +2,26 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
 
 use crate::{Settings, SetupError};
 
+const MAX_FILE_BYTES: usize = 64 * 1024;
+/// The requests of one burst share a read of the file.
+const FRESH_FOR: Duration = Duration::from_millis(100);
+/// How long a request waits for that read, before it goes with the last token.
+const PATIENCE: Duration = Duration::from_millis(100);
+
 /// Text that does not show in debug output.
 #[derive(Clone, PartialEq, Eq, Deserialize)]
 #[serde(from = "String")]
-pub struct Secret(String);
+pub struct Secret(pub(crate) String);
 
 impl From<String> for Secret {
     fn from(text: String) -> Self {
@@ -29,44 +38,97 @@ impl fmt::Debug for Secret {
 #[derive(Debug)]
 pub(crate) struct Token {
     file: Option<PathBuf>,
-    latest: Mutex<Option<HeaderValue>>,
+    latest: Mutex<Latest>,
 }
+
+#[derive(Debug)]
+struct Latest {
+    token: Option<HeaderValue>,
+    read_at: Instant,
+    /// A read of the file that has not ended yet.
+    reading: Option<Reading>,
+}
+
+type Reading = mpsc::Receiver<Result<HeaderValue, SetupError>>;
 
 impl Token {
     pub fn new(settings: &Settings) -> Result<Self, SetupError> {
-        let first = match (&settings.token_file, &settings.token) {
-            (Some(file), _) => Some(read(file)?),
+        Self::within(settings, Duration::from_secs(10))
+    }
+
+    /// A file has `deadline` for its first read. It may be a pipe that a slow command fills.
+    pub fn within(settings: &Settings, deadline: Duration) -> Result<Self, SetupError> {
+        let token = match (&settings.token_file, &settings.token) {
+            (Some(file), _) => {
+                let first = in_background(file, read).recv_timeout(deadline);
+                Some(first.map_err(|_| bad_file(file, "reading it did not end in time"))??)
+            }
             (None, Some(Secret(text))) if !text.trim().is_empty() => Some(header(text)?),
             _ => None,
         };
-        Ok(Self { file: settings.token_file.clone(), latest: Mutex::new(first) })
+        let latest = Latest { token, read_at: Instant::now(), reading: None };
+        Ok(Self { file: settings.token_file.clone(), latest: Mutex::new(latest) })
     }
 
-    /// Reads the file anew. While it is missing or empty, as in the middle of a rotation, the last token holds.
+    /// Reads the file anew. While it is missing or empty, as in the middle of a rotation, or while reading it
+    /// blocks, the last token holds.
     pub fn current(&self) -> Option<HeaderValue> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(Ok(token)) = self.file.as_deref().map(read) {
-            *latest = Some(token);
+        if let Some(file) = &self.file
+            && latest.read_at.elapsed() > FRESH_FOR
+        {
+            latest.refresh(file);
         }
-        latest.clone()
+        latest.token.clone()
     }
 
     /// Takes the token out of a text that came from the server.
     pub fn redact(&self, text: &str) -> String {
         let latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        match latest.as_ref().and_then(|token| token.to_str().ok()) {
+        match latest.token.as_ref().and_then(|token| token.to_str().ok()) {
             Some(token) => text.replace(token, "<hidden>"),
             None => text.to_owned(),
         }
     }
 }
 
-fn read(file: &Path) -> Result<HeaderValue, SetupError> {
-    let bad = |cause: &dyn fmt::Display| SetupError(format!("token file {}: {cause}", file.display()));
-    match std::fs::read_to_string(file).map_err(|error| bad(&error))?.trim_start_matches('\u{feff}').trim() {
-        "" => Err(bad(&"it is empty")),
-        text => header(text).map_err(|error| bad(&error)),
+impl Latest {
+    fn refresh(&mut self, file: &Path) {
+        let (reading, patience) = match self.reading.take() {
+            Some(slow) => (slow, Duration::ZERO),
+            None => (in_background(file, read_again), PATIENCE),
+        };
+        match reading.recv_timeout(patience) {
+            Ok(Ok(token)) => self.token = Some(token),
+            Err(RecvTimeoutError::Timeout) => self.reading = Some(reading),
+            Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => {}
+        }
+        self.read_at = Instant::now();
     }
+}
+
+fn in_background(file: &Path, read: fn(&Path) -> Result<HeaderValue, SetupError>) -> Reading {
+    let (sender, reading) = mpsc::channel();
+    let file = file.to_owned();
+    // With no thread to be had, the channel closes, which reads as a failure.
+    let _ = thread::Builder::new().spawn(move || sender.send(read(&file)));
+    reading
+}
+
+/// A pipe gives its token once, and opening it again would block for good.
+fn read_again(file: &Path) -> Result<HeaderValue, SetupError> {
+    if file.is_file() { read(file) } else { Err(bad_file(file, "it is not a regular file")) }
+}
+
+fn read(file: &Path) -> Result<HeaderValue, SetupError> {
+    match consul_mine_text::read_file(file, MAX_FILE_BYTES).map_err(|error| bad_file(file, error))?.trim() {
+        "" => Err(bad_file(file, "it is empty")),
+        text => header(text).map_err(|error| bad_file(file, error)),
+    }
+}
+
+fn bad_file(file: &Path, cause: impl fmt::Display) -> SetupError {
+    SetupError(format!("token file {}: {cause}", file.display()))
 }
 
 fn header(text: &str) -> Result<HeaderValue, SetupError> {

@@ -1,15 +1,20 @@
 //! The `os*` grains, from the distribution's release files.
 
+mod release_line;
+
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
 use super::{os_names, read};
+use release_line::ReleaseLine;
 
 pub(super) struct Sources {
     os_release: String,
     lsb_release: String,
-    centos_release: String,
+    /// The first line of a file such as `/etc/centos-release`.
+    release_line: ReleaseLine,
     debian_version: String,
     cpu: String,
 }
@@ -23,7 +28,7 @@ impl Sources {
         Self {
             os_release: read("/etc/os-release").or_else(|| read("/usr/lib/os-release")).unwrap_or_default(),
             lsb_release: read("/etc/lsb-release").unwrap_or_default(),
-            centos_release: read("/etc/centos-release").unwrap_or_default(),
+            release_line: ReleaseLine::find(&read),
             debian_version: read("/etc/debian_version").unwrap_or_default(),
             cpu,
         }
@@ -92,28 +97,60 @@ fn identify<'a>(sources: &'a Sources, fields: &'a Fields, lsb: &'a Fields) -> Di
     let (release, codename) = if has_lsb {
         (lsb.get("DISTRIB_RELEASE"), lsb.get("DISTRIB_CODENAME"))
     } else {
-        (fields.get("VERSION_ID"), fields.get("VERSION_CODENAME").or(fields.get("PRETTY_NAME")))
+        // The format's own default.
+        let pretty_name = fields.get("PRETTY_NAME").or(fields.get("NAME").and(Some("Linux")));
+        (fields.get("VERSION_ID"), fields.get("VERSION_CODENAME").or(pretty_name))
     };
-    let release = release.or(fields.get("VERSION_ID")).unwrap_or(sources.debian_version.trim());
+    // CentOS Linux has only its major version in os-release.
+    let is_vague =
+        codename.is_some_and(|name| name.contains("CentOS Linux 7") || name.contains("CentOS Linux 8"));
+    let release = release.filter(|_| !is_vague).unwrap_or_else(|| fullest_version(sources, fields));
     let os = os_names::os(full_name);
     let codename = match codename.unwrap_or_default() {
         name if name.is_empty() || name.contains("Red Hat") => {
             let stated = fields.get("VERSION_CODENAME").or(fields.get("UBUNTU_CODENAME"));
-            stated.or_else(|| bracketed(fields.get("VERSION")?)).unwrap_or_default()
+            let in_version = || codename_in_version(fields.get("VERSION")?);
+            stated.or_else(in_version).unwrap_or(&sources.release_line.codename)
+        }
+        name if os == "AstraLinuxSE" => {
+            bracketed(name).and_then(|name| name.split(' ').next()).unwrap_or(name)
         }
         name if os == "Rocky" || os == "AlmaLinux" => bracketed(name).unwrap_or(name),
         name => name,
     };
-    let mut found = Distribution { os, full_name, release, codename: codename.to_owned() };
-    // CentOS Linux has only its major version in os-release.
-    if codename.starts_with("CentOS Linux") {
-        let is_version = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
-        found.release = sources.centos_release.split_whitespace().find(is_version).unwrap_or(release);
-    }
+    let codename = if os == "AstraLinuxSE" { codename.to_lowercase() } else { codename.to_owned() };
+    let mut found = Distribution { os, full_name, release, codename };
     if !has_lsb {
+        // Mendel states its version only as the third word of this.
+        if fields.get("ID") == Some("mendel") {
+            found.release =
+                fields.get("PRETTY_NAME").and_then(|name| name.split(' ').nth(2)).unwrap_or(release);
+        }
         adjust_for_suse(&mut found, fields);
     }
     found
+}
+
+/// Where no version is stated, Salt takes the first with the most dots that it can find.
+fn fullest_version<'a>(sources: &'a Sources, fields: &'a Fields) -> &'a str {
+    let mut kin =
+        [fields.get("ID"), fields.get("ID_LIKE")].into_iter().flatten().flat_map(str::split_whitespace);
+    let versions = [
+        fields.get("VERSION_ID"),
+        Some(sources.release_line.version.as_str()),
+        fields.get("PRETTY_NAME").and_then(release_line::version_in),
+        kin.any(|id| id == "debian").then_some(sources.debian_version.trim()),
+    ];
+    let found = versions.into_iter().flatten().filter(|version| !version.is_empty());
+    found.min_by_key(|version| Reverse(version.matches('.').count())).unwrap_or_default()
+}
+
+/// The words of `12 (bookworm)` or `14.04, Trusty Tahr`.
+fn codename_in_version(version: &str) -> Option<&str> {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let in_brackets = bracketed(version).filter(|name| !name.contains(is_digit));
+    let after_comma = || version.split_once(',')?.1.split(is_digit).next().map(str::trim);
+    in_brackets.or_else(after_comma).filter(|name| !name.is_empty())
 }
 
 fn adjust_for_suse<'a>(found: &mut Distribution<'a>, fields: &'a Fields) {

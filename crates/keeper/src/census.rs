@@ -68,7 +68,8 @@ impl Census {
                 let record = entry.decode().ok().and_then(|value| HostRecord::parse(&value).ok());
                 let presence = Presence::live(&record.unwrap_or_default());
                 let session = SessionId(session.to_owned());
-                self.live.insert(id, Live { index, session, state: presence.state, failing: presence.failing });
+                self.live
+                    .insert(id, Live { index, session, state: presence.state, failing: presence.failing });
             }
             (Some((Column::Unindexed, id)), Some(_)) => _ = self.unindexed.insert(id),
             _ => {}
@@ -121,7 +122,8 @@ impl Census {
 
     pub fn tally(&self) -> Tally {
         let mut tally = Tally { unindexed: self.unindexed.len(), ..Tally::default() };
-        let ids: BTreeSet<_> = self.live.keys().chain(self.manifests.keys()).chain(self.evictions.keys()).collect();
+        let ids: BTreeSet<_> =
+            self.live.keys().chain(self.manifests.keys()).chain(self.evictions.keys()).collect();
         for state in ids.into_iter().filter_map(|id| self.state(id)) {
             *tally.states.entry(state).or_default() += 1;
         }
@@ -136,7 +138,9 @@ impl ManifestKind {
     fn of(entry: &Entry) -> Self {
         match read_manifest(entry) {
             _ if holder(entry).is_some() => Self::Held,
-            Some(manifest) => Self::Lasting { session: manifest.session, stopped: manifest.stopped.is_some() },
+            Some(manifest) => {
+                Self::Lasting { session: manifest.session, stopped: manifest.stopped.is_some() }
+            }
             None => Self::Unreadable,
         }
     }

@@ -136,7 +136,9 @@ impl Keeper {
         let host = HostKeys { prefix: &self.prefix, id: &id };
         let Some(remains) = Remains::read(store, &host, &self.survey.census).await? else { return Ok(()) };
         let is_kept = match cause {
-            Cause::Overdue => self.rules.keeps(&id, remains.grains.as_ref(), &remains.manifest.withheld_grains),
+            Cause::Overdue => {
+                self.rules.keeps(&id, remains.grains.as_ref(), &remains.manifest.withheld_grains)
+            }
             Cause::LeftOver => Some(false),
         };
         if is_kept != Some(false) {

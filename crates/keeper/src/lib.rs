@@ -26,7 +26,7 @@ mod sweep;
 pub use census::{Census, Tally};
 pub use keeper::{Event, Keeper};
 pub use outage::Hold;
-pub use retire::{Evicted, Forgotten, evict, forget, lift};
+pub use retire::{Evicted, Forgotten, evict, evictions, forget, lift};
 pub use rules::Rules;
 pub use store::Store;
 pub use sweep::find_leftovers;

@@ -42,7 +42,8 @@ impl OutageWatch {
     }
 
     pub fn observe(&mut self, census: &Census, now: u64) -> Option<Hold> {
-        let is_late = self.last_round.replace(now).is_some_and(|last| now.abs_diff(last) > LONGEST_GAP_SECONDS);
+        let is_late =
+            self.last_round.replace(now).is_some_and(|last| now.abs_diff(last) > LONGEST_GAP_SECONDS);
         let is_outage = self.is_outage(census, now);
         if std::mem::take(&mut self.lost_touch) || is_late || is_outage {
             self.refilled_at = now + REFILL_SECONDS;

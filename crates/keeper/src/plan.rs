@@ -75,7 +75,8 @@ impl Watchlist {
                 return is_past(watched.since, refill).then_some(Cause::LeftOver);
             }
             let limit = forget_after?;
-            let is_overdue = is_past(census.away_since(id)?, limit) && is_past(watched.since, limit.min(refill));
+            let is_overdue =
+                is_past(census.away_since(id)?, limit) && is_past(watched.since, limit.min(refill));
             (is_overdue && !watched.is_kept).then_some(Cause::Overdue)
         };
         self.0.iter().filter_map(|(id, watched)| Some((id.clone(), cause(id, watched)?))).collect()

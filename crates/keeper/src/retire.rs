@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use consul_mine_client::{Client, Error, MAX_TXN_OPS, Read};
-use consul_mine_layout::{Column, HostId, Lasting, Manifest, Prefix, State};
+use consul_mine_layout::{Column, HostId, Lasting, LastingFolder, Manifest, Prefix, State};
 use consul_mine_target::Grains;
 
 use crate::census::{read_json, read_manifest};
@@ -22,9 +22,14 @@ pub(crate) struct Remains {
 
 impl Remains {
     /// `None` if the host has no manifest, or has been back since the census.
-    pub async fn read(store: &impl Store, host: &HostKeys<'_>, census: &Census) -> Result<Option<Self>, Error> {
+    pub async fn read(
+        store: &impl Store,
+        host: &HostKeys<'_>,
+        census: &Census,
+    ) -> Result<Option<Self>, Error> {
         let Some(manifest_index) = census.manifest_index(host.id) else { return Ok(None) };
-        let (manifest_key, grains_key) = (host.key(&Lasting::Manifest), host.key(&Lasting::Copy(Column::Grains)));
+        let (manifest_key, grains_key) =
+            (host.key(&Lasting::Manifest), host.key(&Lasting::Copy(Column::Grains)));
         let (mut manifest, mut grains) = (None, None);
         let reads = [Read::Key(manifest_key.clone()), Read::Key(grains_key)];
         let reading = store.snapshot(&reads, |entry| {
@@ -148,10 +153,17 @@ pub async fn evict(
 
 /// Removes the hosts' evictions, so that their agents publish again. Returns those that had one.
 pub async fn lift(store: &impl Store, prefix: &Prefix, ids: &BTreeSet<HostId>) -> Result<Vec<HostId>, Error> {
-    let census = Census::take(store, prefix).await?;
-    let evicted: Vec<_> = ids.iter().filter(|id| census.evictions.contains_key(*id)).cloned().collect();
+    let evicted: Vec<_> = evictions(store, prefix).await?.intersection(ids).cloned().collect();
     for ids in evicted.chunks(MAX_TXN_OPS) {
         Change::joined(ids.iter().map(|id| HostKeys { prefix, id }.lift())).apply(store).await?;
     }
     Ok(evicted)
+}
+
+/// The hosts that are evicted. Unlike a census, this costs nothing for the other hosts.
+pub async fn evictions(store: &impl Store, prefix: &Prefix) -> Result<BTreeSet<HostId>, Error> {
+    let folder = prefix.lasting_folder(LastingFolder::Evicted);
+    store.probe(&folder).await?;
+    let keys = store.keys(&folder).await?;
+    Ok(keys.iter().filter_map(|key| prefix.parse_lasting_key(key)).map(|(_, id)| id).collect())
 }

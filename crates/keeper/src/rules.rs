@@ -20,7 +20,9 @@ impl Rules {
         let Some(target) = &self.keep else { return Some(false) };
         let verdict = target.decide(&|term| match (&target.terms()[term].test, grains) {
             (Test::Id(test), _) => test.matches(id.as_str()).map(Some),
-            (test, Some(grains)) if !looks_at_any(test, withheld) => test.matches(id.as_str(), grains).map(Some),
+            (test, Some(grains)) if !looks_at_any(test, withheld) => {
+                test.matches(id.as_str(), grains).map(Some)
+            }
             _ => Ok(None),
         });
         verdict.ok().flatten()

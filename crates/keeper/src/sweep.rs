@@ -14,7 +14,11 @@ use crate::{Census, Store};
 const FIRST_CHARACTERS: &str = "-.0123456789=ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz";
 
 /// Deletes the leftovers, and returns the hosts that had any.
-pub(crate) async fn sweep(store: &impl Store, prefix: &Prefix, census: &Census) -> Result<Vec<HostId>, Error> {
+pub(crate) async fn sweep(
+    store: &impl Store,
+    prefix: &Prefix,
+    census: &Census,
+) -> Result<Vec<HostId>, Error> {
     let mut swept = Vec::new();
     for (id, keys) in unnamed_keys(store, prefix, census).await? {
         let mut deleted = false;
@@ -55,9 +59,10 @@ async fn unnamed_keys(
     let away = manifests_of_hosts_away(store, prefix, census).await?;
     let mut unnamed = BTreeMap::<_, Vec<_>>::new();
     for start in listings(store, prefix).await? {
-        for key in store.keys(&start).await? {
+        for key in list(store, start).await? {
             let Some((lasting, id)) = prefix.parse_lasting_key(&key) else { continue };
-            if !census.manifests.contains_key(&id) || away.get(&id).is_some_and(|own| disowns(own, &lasting)) {
+            if !census.manifests.contains_key(&id) || away.get(&id).is_some_and(|own| disowns(own, &lasting))
+            {
                 unnamed.entry(id).or_default().push(key);
             }
         }
@@ -74,13 +79,23 @@ fn disowns(manifest: &Manifest, key: &Lasting) -> bool {
 }
 
 async fn listings(store: &impl Store, prefix: &Prefix) -> Result<Vec<String>, Error> {
-    let [copies, unhinted, hints] =
-        [LastingFolder::Copies, LastingFolder::Unhinted, LastingFolder::Hints].map(|it| prefix.lasting_folder(it));
+    let [copies, unhinted, hints] = [LastingFolder::Copies, LastingFolder::Unhinted, LastingFolder::Hints]
+        .map(|it| prefix.lasting_folder(it));
     for folder in [&copies, &unhinted, &hints] {
         store.probe(folder).await?;
     }
     let hints = FIRST_CHARACTERS.chars().map(|first| format!("{hints}{first}"));
     Ok([copies, unhinted].into_iter().chain(hints).collect())
+}
+
+async fn list(store: &impl Store, start: String) -> Result<Vec<String>, Error> {
+    if !start.ends_with("/.") {
+        return store.keys(&start).await;
+    }
+    // A URL would drop the dot, and so list the whole folder.
+    let mut keys = Vec::new();
+    store.snapshot(&[Read::Tree(start)], |entry| keys.push(entry.key.into_owned())).await?;
+    Ok(keys)
 }
 
 async fn manifests_of_hosts_away(
@@ -93,7 +108,8 @@ async fn manifests_of_hosts_away(
     let mut manifests = BTreeMap::new();
     for reads in reads.chunks(MAX_TXN_OPS) {
         let reading = store.snapshot(reads, |entry| {
-            if let (Some((_, id)), Some(manifest)) = (prefix.parse_lasting_key(&entry.key), read_manifest(&entry))
+            if let (Some((_, id)), Some(manifest)) =
+                (prefix.parse_lasting_key(&entry.key), read_manifest(&entry))
                 && census.manifest_index(&id) == Some(entry.modify_index)
             {
                 manifests.insert(id, manifest);

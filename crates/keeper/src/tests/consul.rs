@@ -33,7 +33,8 @@ pub struct Consul {
 impl Consul {
     pub fn put(&self, key: &str, value: &[u8], session: Option<&str>) {
         self.index.set(self.index.get() + 1);
-        let stored = Stored { value: value.into(), session: session.map(Into::into), index: self.index.get() };
+        let stored =
+            Stored { value: value.into(), session: session.map(Into::into), index: self.index.get() };
         self.keys.borrow_mut().insert(format!("mine/{key}"), stored);
     }
 
@@ -70,7 +71,8 @@ impl Consul {
     }
 
     pub fn edit_manifest(&self, id: &str, edit: impl FnOnce(&mut Manifest)) {
-        let mut manifest = Manifest::parse(&self.keys.borrow()[&format!("mine/manifests/{id}")].value).unwrap();
+        let mut manifest =
+            Manifest::parse(&self.keys.borrow()[&format!("mine/manifests/{id}")].value).unwrap();
         edit(&mut manifest);
         self.put(&format!("manifests/{id}"), &manifest.to_bytes(), None);
     }
@@ -137,7 +139,10 @@ impl Store for Consul {
         for (at, op) in ops.iter().enumerate() {
             match *op {
                 Op::Check { key, index } if keys.get(key).map(|stored| stored.index) != index => {
-                    return Err(Error::RolledBack(vec![OpError { op: at, what: "failed index check".into() }]));
+                    return Err(Error::RolledBack(vec![OpError {
+                        op: at,
+                        what: "failed index check".into(),
+                    }]));
                 }
                 Op::Check { .. } => {}
                 Op::Set { key, value, .. } => {

@@ -1,12 +1,13 @@
 //! `explain`: each term of a target, the host's value for it, and the verdict.
 
 use consul_mine_cli::{Failure, Kind, format_time, print, printable};
-use consul_mine_layout::{HostId, HostRecord};
-use consul_mine_read::{Json, KeepGrains, Query, Want};
+use consul_mine_layout::{HostId, State};
+use consul_mine_read::{Host, Json, KeepGrains, Query, States, Want, Warning};
 use consul_mine_target::{Grains, Runaway, Target, Term, Test};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::presence::presence_of;
 use crate::cli::{Context, warn_all};
 use crate::output::{self, Form};
 
@@ -14,8 +15,16 @@ use crate::output::{self, Form};
 struct Explanation<'a> {
     alive: bool,
     id: &'a HostId,
+    /// Whether the same query would find the host.
     matches: bool,
+    reason: Option<String>,
+    since: Option<u64>,
+    /// `None` for a host that Consul does not know.
+    state: Option<State>,
     terms: Vec<Finding<'a>>,
+    /// Whether its grains match, whatever its state. `None` if there are none to go by.
+    #[serde(skip)]
+    grains_match: Option<bool>,
 }
 
 #[derive(Serialize)]
@@ -29,41 +38,44 @@ struct Finding<'a> {
     value: Option<Value>,
 }
 
-pub async fn run(context: &Context, target: &Target, id: &HostId) -> Result<(), Failure> {
-    let form = context.common.out;
-    let want = Want { grains: KeepGrains::All, records: true, ..Want::default() };
-    let found = context.read(&Query::new(Target::only(id.as_str()), want)).await?;
-    warn_all(&found.warnings);
-    let host = found.hosts.first().map(|(_, host)| host);
-    if host.is_none() && has_record(context, id).await? {
-        return Err(Failure::new(
-            Kind::No,
-            format!(
-                "{} is alive, but its grains are missing or corrupt; its agent repairs them within a minute",
-                printable(id.as_str())
-            ),
-        ));
-    }
-    let mut explanation = Explanation { alive: host.is_some(), id, matches: false, terms: Vec::new() };
-    if let Some(Value::Object(grains)) = host.and_then(|host| host.grains.as_ref()).map(Json::parse) {
-        explanation.matches = target.matches(id.as_str(), &grains).map_err(Failure::usage)?;
+pub async fn run(context: &Context, target: &Target, id: &HostId, states: States) -> Result<(), Failure> {
+    let host = find(context, id, states).await?;
+    let grains = match host.as_ref().and_then(|host| host.grains.as_ref()).map(Json::parse) {
+        Some(Value::Object(grains)) => Some(grains),
+        _ => None,
+    };
+    let mut explanation = Explanation::of(id, host.as_ref());
+    if let Some(grains) = grains {
+        let grains_match = target.matches(id.as_str(), &grains).map_err(Failure::usage)?;
         let findings = target.terms().iter().map(|term| examine(term, id, &grains));
         explanation.terms = findings.collect::<Result<_, _>>().map_err(Failure::usage)?;
+        explanation.grains_match = Some(grains_match);
+        explanation.matches = grains_match && (states != States::Up || explanation.state == Some(State::Up));
+    } else if explanation.state == Some(State::Up) {
+        let fault = "its grains are missing or corrupt; its agent repairs them within a minute";
+        return Err(Failure::new(Kind::No, format!("{} is alive, but {fault}", printable(id.as_str()))));
     }
-    let record = host.and_then(|host| host.record.as_deref());
-    print(&output::render_other(form.unwrap_or(Form::Table), &explanation, || explanation.text(record))?)?;
-    match explanation {
-        Explanation { matches: true, .. } => Ok(()),
-        Explanation { alive: true, .. } => Err(Failure::new(Kind::No, "no match")),
-        _ => Err(Failure::new(
-            Kind::No,
-            "check the id with `consul-mine hosts`, and run `consul-mine-agent status` on that host",
-        )),
-    }
+    let form = context.common.out.unwrap_or(Form::Table);
+    print(&output::render_other(form, &explanation, || explanation.text(host.as_ref()))?)?;
+    explanation.verdict()
 }
 
-async fn has_record(context: &Context, id: &HostId) -> Result<bool, Failure> {
-    Ok(!context.read(&Query::new(Target::only(id.as_str()), Want::default())).await?.hosts.is_empty())
+/// The host in whatever state it is, with its grains if it has any.
+async fn find(context: &Context, id: &HostId, states: States) -> Result<Option<Host>, Failure> {
+    let look = async |states, grains| {
+        let want = Want { grains, records: true, ..Want::default() };
+        let found = context.read(&Query { states, ..Query::new(Target::only(id.as_str()), want) }).await?;
+        Ok::<_, Failure>((found.hosts.into_iter().next().map(|(_, host)| host), found.warnings))
+    };
+    let (mut host, warnings) = look(states, KeepGrains::All).await?;
+    let faults = warnings.into_iter().filter(|warning| !matches!(warning, Warning::NotThere { .. }));
+    warn_all(&faults.collect::<Vec<_>>());
+    for grains in [KeepGrains::All, KeepGrains::None] {
+        if host.is_none() {
+            (host, _) = look(States::All, grains).await?;
+        }
+    }
+    Ok(host)
 }
 
 fn examine<'a>(term: &'a Term, id: &HostId, grains: &Grains) -> Result<Finding<'a>, Runaway> {
@@ -79,37 +91,69 @@ fn examine<'a>(term: &'a Term, id: &HostId, grains: &Grains) -> Result<Finding<'
     Ok(Finding { looks_at, matches: term.test.matches(id.as_str(), grains)?, term: &term.text, value })
 }
 
-impl Explanation<'_> {
-    fn text(&self, record: Option<&HostRecord>) -> String {
-        let id = printable(self.id.as_str());
-        if !self.alive {
-            return format!("{id} is not alive: no session holds its keys\n");
+impl<'a> Explanation<'a> {
+    fn of(id: &'a HostId, host: Option<&Host>) -> Self {
+        let presence = host.map(presence_of);
+        let state = presence.as_ref().map(|presence| presence.state);
+        Self {
+            alive: matches!(state, Some(State::Up | State::Drained | State::Unready)),
+            id,
+            matches: false,
+            since: presence.as_ref().and_then(|presence| presence.since),
+            reason: presence.and_then(|presence| presence.reason),
+            state,
+            terms: Vec::new(),
+            grains_match: None,
         }
-        let rows = self.terms.iter().map(|finding| {
-            let value = finding
-                .value
-                .as_ref()
-                .map_or("is not set".into(), |value| format!("= {}", output::cell(value)));
-            vec![
-                finding.term.to_owned(),
-                if finding.matches { "yes" } else { "no" }.into(),
-                format!("{} {value}", finding.looks_at),
-            ]
-        });
-        let verdict = if self.matches { "matches" } else { "does not match" };
-        let mut text = format!(
-            "{}\n{id} {verdict} the target\n",
-            output::table(&["TERM", "MATCH", "HOST'S VALUE"], rows)
-        );
-        for (name, health) in record.iter().flat_map(|record| &record.functions) {
+    }
+
+    fn verdict(&self) -> Result<(), Failure> {
+        let advice = match (self.state, self.grains_match) {
+            _ if self.matches => return Ok(()),
+            (None, _) => {
+                "check the id with `consul-mine hosts`, and run `consul-mine-agent status` on that host"
+            }
+            (Some(State::Evicted), _) => "accept its Salt key again, or run `consul-mine evict --lift`",
+            (_, Some(true)) => "only a query with --include-down finds it",
+            (_, Some(false)) => "no match",
+            (_, None) => "it has no copy of its grains, so no query finds it",
+        };
+        Err(Failure::new(Kind::No, advice))
+    }
+
+    fn text(&self, host: Option<&Host>) -> String {
+        let id = printable(self.id.as_str());
+        let Some(state) = self.state else {
+            return format!("{id} is not alive: no session holds its keys\n");
+        };
+        let mut text = String::new();
+        if let Some(grains_match) = self.grains_match {
+            let table =
+                output::table(&["TERM", "MATCH", "HOST'S VALUE"], self.terms.iter().map(Finding::row));
+            let verdict = if grains_match { "matches" } else { "does not match" };
+            text += &format!("{table}\n{id} {verdict} the target\n");
+        }
+        if state != State::Up || self.reason.is_some() {
+            let since = self.since.map(|since| format!(" since {}", format_time(since))).unwrap_or_default();
+            let reason = self.reason.as_ref().map(|why| format!(": {}", printable(why))).unwrap_or_default();
+            text += &format!("{id} is {state}{since}{reason}\n");
+        }
+        for (name, health) in host.and_then(Host::functions).into_iter().flatten() {
             if let Some(since) = health.failing_since {
-                text += &format!(
-                    "its {} has been failing since {}\n",
-                    printable(name.as_str()),
-                    format_time(since)
-                );
+                let (name, since) = (printable(name.as_str()), format_time(since));
+                let cause = if health.denied { ": its token may not write it" } else { "" };
+                text += &format!("its {name} has been failing since {since}{cause}\n");
             }
         }
         text
+    }
+}
+
+impl Finding<'_> {
+    fn row(&self) -> Vec<String> {
+        let value =
+            self.value.as_ref().map_or("is not set".into(), |value| format!("= {}", output::cell(value)));
+        let verdict = if self.matches { "yes" } else { "no" };
+        vec![self.term.to_owned(), verdict.into(), format!("{} {value}", self.looks_at)]
     }
 }

@@ -1,16 +1,29 @@
-//! The commands that look at the fleet itself, rather than at its values.
+//! The commands that look at the fleet itself, or look after it, rather than at its values.
 
 mod doctor;
 mod explain;
 mod functions;
+mod keeper;
+mod presence;
+mod retire;
 
-use consul_mine_cli::Failure;
+use consul_mine_cli::{Failure, Kind};
 use consul_mine_layout::HostId;
+use consul_mine_read::{Found, Mine, Query, States, Want};
+use consul_mine_target::Target;
 
-use crate::cli::{Context, OptionalTarget, TargetArgs};
+use crate::cli::{Context, IncludeDown, OptionalTarget, TargetArgs, TypeWord, warn_all};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
+    /// Print each host's state: up, drained, unready, stopped, down or evicted
+    #[command(after_help = "Example:\n  consul-mine presence -G role:web --out table")]
+    Presence {
+        #[command(flatten)]
+        target: OptionalTarget,
+        #[command(flatten)]
+        type_word: TypeWord,
+    },
     /// List what is published, and by how many hosts
     Functions {
         #[command(flatten)]
@@ -23,15 +36,74 @@ pub enum Command {
         target: TargetArgs,
         /// The host's id
         id: HostId,
+        #[command(flatten)]
+        down: IncludeDown,
     },
     /// Check the connection, the token and the health of the whole mine
     Doctor,
+    /// Erase hosts that are stopped or down
+    Forget {
+        /// The hosts' ids, which are not globs
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<HostId>,
+    },
+    /// Take hosts out of every answer, running or not, and keep them out
+    Evict(retire::Evict),
+    /// Note when hosts go down, forget them after a time, and serve metrics
+    #[command(
+        after_help = "Example:\n  consul-mine keeper --forget-after 30d --keep 'G@role:ca' --listen 127.0.0.1:9855"
+    )]
+    Keeper(keeper::Args),
 }
 
 pub async fn run(command: Command, context: &Context) -> Result<(), Failure> {
+    let config = &context.config;
     match command {
-        Command::Functions { target } => functions::run(context, target.parse(&context.config)?).await,
-        Command::Explain { target, id } => explain::run(context, &target.parse(&context.config)?, &id).await,
-        Command::Doctor => doctor::run(&context.mine, context.common.out).await,
+        Command::Presence { target, type_word } => {
+            presence::run(context, target.typed_by(&type_word).parse(config)?).await
+        }
+        Command::Functions { target } => functions::run(context, target.parse(config)?).await,
+        Command::Explain { target, id, down } => {
+            explain::run(context, &target.parse(config)?, &id, down.states()).await
+        }
+        Command::Doctor => doctor::run(local_mine(context)?, context.common.out).await,
+        Command::Forget { ids } => retire::forget(writable_mine(context)?, ids, context.common.out).await,
+        Command::Evict(args) => retire::evict(writable_mine(context)?, args, context.common.out).await,
+        Command::Keeper(args) => keeper::run(writable_mine(context)?, args, &config.nodegroups).await,
     }
+}
+
+/// The matching hosts with their records, if there are as many as `--min-hosts`.
+async fn read_records(context: &Context, target: Target, states: States) -> Result<Found, Failure> {
+    let query = Query { states, ..Query::new(target, Want { records: true, ..Want::default() }) };
+    let found = context.read(&query).await?;
+    warn_all(&found.warnings);
+    let (count, least) = (found.hosts.len(), context.common.min_hosts);
+    if count < least {
+        let hosts = if states == States::Up { "live host(s)" } else { "host(s)" };
+        return Err(Failure::new(
+            Kind::TooFew,
+            format!("found {count} {hosts}, fewer than --min-hosts {least}"),
+        ));
+    }
+    Ok(found)
+}
+
+/// For the commands that use the client directly, and so stay in its own datacenter.
+fn local_mine(context: &Context) -> Result<&Mine, Failure> {
+    if context.common.datacenter.is_some() {
+        return Err(Failure::usage(
+            "this command takes no --datacenter. Point it at a Consul of that datacenter with --consul-addr",
+        ));
+    }
+    Ok(&context.mine)
+}
+
+fn writable_mine(context: &Context) -> Result<&Mine, Failure> {
+    if context.common.stale.is_some() {
+        return Err(Failure::usage(
+            "this command takes no --stale, since an old view could erase a live host",
+        ));
+    }
+    local_mine(context)
 }

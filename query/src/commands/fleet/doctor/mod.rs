@@ -1,48 +1,21 @@
 //! `doctor`: checks the way to the mine and then the mine itself, with a fix for each finding.
 
+mod findings;
 mod survey;
 
-use consul_mine_cli::{Failure, Kind, print, printable};
+use consul_mine_cli::{Failure, Kind, print};
 use consul_mine_client::Read;
-use consul_mine_layout::Column;
+use consul_mine_keeper::find_leftovers;
+use consul_mine_layout::LastingFolder;
 use consul_mine_read::Mine;
+use findings::Check;
 use futures_util::future::try_join_all;
-use serde::Serialize;
 use survey::Survey;
 
 use crate::cli::read_failure;
 use crate::output::{self, Form};
 
-const FOLDERS: [&str; 6] = ["hosts", "grains", "data", "restricted", "index", "unindexed"];
-
-#[derive(Serialize)]
-struct Check {
-    check: &'static str,
-    finding: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    fix: Option<String>,
-    ok: bool,
-}
-
-impl Check {
-    fn ok(check: &'static str, finding: impl Into<String>) -> Self {
-        Self { check, finding: finding.into(), fix: None, ok: true }
-    }
-
-    fn problem(check: &'static str, finding: impl Into<String>, fix: &str) -> Self {
-        Self { check, finding: finding.into(), fix: Some(fix.into()), ok: false }
-    }
-
-    fn text(&self) -> String {
-        let line = format!(
-            "{:7}  {:10}  {}\n",
-            if self.ok { "ok" } else { "PROBLEM" },
-            self.check,
-            printable(&self.finding)
-        );
-        line + &self.fix.as_ref().map(|fix| format!("{:21}fix: {fix}\n", "")).unwrap_or_default()
-    }
-}
+const LIVE_FOLDERS: [&str; 6] = ["hosts", "grains", "data", "restricted", "index", "unindexed"];
 
 pub async fn run(mine: &Mine, form: Option<Form>) -> Result<(), Failure> {
     let mut checks = Vec::new();
@@ -80,8 +53,11 @@ async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
     checks.push(Check::ok("connection", format!("Consul answers at {}", mine.client.address())));
     checks.push(Check::ok("leader", leader.ok_or(Failure::new(Kind::Unavailable, "Consul has no leader"))?));
 
-    let folders = FOLDERS.map(|folder| format!("{}{folder}/", mine.prefix.root()));
-    probe(mine, &folders).await?;
+    let live = LIVE_FOLDERS.map(|folder| format!("{}{folder}/", mine.prefix.root()));
+    let lasting = LastingFolder::ALL.map(|folder| mine.prefix.lasting_folder(folder));
+    probe(mine, &[live.clone(), lasting].concat()).await?;
+    let with_values = [LastingFolder::Manifests, LastingFolder::Copies, LastingFolder::Evicted];
+    let folders = [&live[..], &with_values.map(|folder| mine.prefix.lasting_folder(folder))].concat();
     let survey = mine.patiently(|| async {
         let mut survey = Survey::default();
         for folder in &folders {
@@ -92,11 +68,11 @@ async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
         Ok(survey)
     });
     let survey = survey.await.map_err(read_failure)?;
-    let data: Vec<_> =
-        survey.functions.iter().map(|name| mine.prefix.folder(&Column::Data(name.clone()))).collect();
-    probe(mine, &data).await?;
+    probe(mine, &survey.folders_to_probe(&mine.prefix)).await?;
+    let leftovers = mine.patiently(|| async { Ok(find_leftovers(&mine.client, &mine.prefix).await?) });
+    let leftovers: Vec<_> = leftovers.await.map_err(read_failure)?.into_values().flatten().collect();
     checks.push(Check::ok("token", format!("may read {}", mine.prefix.root())));
-    checks.extend(survey.checks(&mine.prefix));
+    checks.extend(findings::checks(&survey, &leftovers, &mine.prefix));
     Ok(())
 }
 

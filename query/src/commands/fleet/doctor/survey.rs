@@ -1,126 +1,123 @@
-//! Tallies every key of the mine, and says what is wrong with them. No I/O.
+//! Tallies every key of the mine. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use consul_mine_cli::format_time;
 use consul_mine_client::Entry;
-use consul_mine_layout::{Column, FORMAT, FunctionName, HostRecord, Prefix};
+use consul_mine_layout::{
+    Column, FORMAT, FunctionName, HostId, HostRecord, Lasting, Manifest, Prefix, Presence, State,
+};
 use serde_json::Value;
 
-use super::Check;
-
-/// How many examples a finding names.
-const EXAMPLES: usize = 5;
-
+/// Takes the live keys first, and the evictions last.
 #[derive(Default)]
 pub struct Survey {
-    pub functions: BTreeSet<FunctionName>,
-    hosts: usize,
-    versions: BTreeMap<String, usize>,
-    unheld: Vec<String>,
-    corrupt: Vec<String>,
-    newer: BTreeSet<String>,
-    unindexed: Vec<String>,
-    failing: Vec<String>,
+    pub alive: usize,
+    pub states: BTreeMap<HostId, State>,
+    pub versions: BTreeMap<String, usize>,
+    pub unheld: Vec<String>,
+    pub corrupt: Vec<String>,
+    pub newer: BTreeSet<String>,
+    pub unindexed: Vec<String>,
+    pub failing: Vec<String>,
+    pub evicted_yet_alive: Vec<String>,
+    functions: BTreeSet<FunctionName>,
+    /// The parts of the index that a record names, and in which no key was found.
+    unseen_index: BTreeSet<Column>,
 }
 
 impl Survey {
     pub fn add(&mut self, entry: &Entry, prefix: &Prefix) {
-        let Some((column, id)) = prefix.parse_key(&entry.key) else { return };
+        if let Some((column, id)) = prefix.parse_key(&entry.key) {
+            self.add_live(entry, &column, id);
+        } else if let Some((lasting, id)) = prefix.parse_lasting_key(&entry.key) {
+            self.add_lasting(entry, &lasting, id);
+        }
+    }
+
+    /// The folders that may look empty only because the token may not read them.
+    pub fn folders_to_probe(&self, prefix: &Prefix) -> Vec<String> {
+        let data = self.functions.iter().cloned().map(Column::Data);
+        data.chain(self.unseen_index.iter().cloned()).map(|column| prefix.folder(&column)).collect()
+    }
+
+    fn add_live(&mut self, entry: &Entry, column: &Column, id: HostId) {
         if entry.session.is_none_or(str::is_empty) {
             return self.unheld.push(entry.key.to_string());
         }
-        self.hosts += usize::from(column == Column::Hosts);
-        if entry.flags > FORMAT {
-            self.newer.insert(format!("{id} (format {})", entry.flags));
+        if *column == Column::Hosts {
+            self.alive += 1;
+            self.states.insert(id.clone(), State::Up);
+        }
+        if self.note_if_newer(entry, &id) {
             return;
         }
         match column {
-            Column::Hosts => match HostRecord::parse(&entry.value()) {
-                Ok(record) => self.add_record(id.as_str(), record),
-                Err(why) => self.corrupt.push(format!("{} ({why})", entry.key)),
-            },
-            Column::Grains | Column::Data(_) if serde_json::from_slice::<Value>(&entry.value()).is_err() => {
-                self.corrupt.push(entry.key.to_string());
+            Column::Hosts => {
+                if let Some(record) = self.parse(entry, HostRecord::parse) {
+                    self.add_record(id, record);
+                }
             }
+            Column::Grains | Column::Data(_) => self.check_json(entry),
             Column::Unindexed => self.unindexed.push(id.to_string()),
+            Column::Index(_) => _ = self.unseen_index.remove(column),
+            Column::Restricted(_) => {}
+        }
+    }
+
+    fn add_record(&mut self, id: HostId, record: HostRecord) {
+        let state = Presence::live(&record).state;
+        *self.versions.entry(record.agent).or_default() += 1;
+        let columns = record.keys.iter().filter_map(|key| Column::parse(key));
+        self.unseen_index.extend(columns.filter(|column| matches!(column, Column::Index(_))));
+        for (name, health) in record.functions {
+            if let Some(since) = health.failing_since {
+                let cause = if health.denied { " (its token may not write it)" } else { "" };
+                self.failing.push(format!("{name} on {id} since {}{cause}", format_time(since)));
+            }
+            self.functions.insert(name);
+        }
+        self.states.insert(id, state);
+    }
+
+    fn add_lasting(&mut self, entry: &Entry, lasting: &Lasting, id: HostId) {
+        if self.note_if_newer(entry, &id) {
+            return;
+        }
+        match lasting {
+            Lasting::Manifest => {
+                if let Some(manifest) = self.parse(entry, Manifest::parse) {
+                    let state = Presence::remembered(&manifest, entry.modify_index, None).state;
+                    self.states.entry(id).or_insert(state);
+                }
+            }
+            Lasting::Copy(Column::Grains | Column::Data(_)) => self.check_json(entry),
+            Lasting::Eviction => {
+                let before = self.states.insert(id.clone(), State::Evicted);
+                if matches!(before, Some(State::Up | State::Drained | State::Unready)) {
+                    self.evicted_yet_alive.push(id.to_string());
+                }
+            }
             _ => {}
         }
     }
 
-    fn add_record(&mut self, id: &str, record: HostRecord) {
-        *self.versions.entry(record.agent).or_default() += 1;
-        for (name, health) in record.functions {
-            self.failing.extend(
-                health.failing_since.map(|since| format!("{name} on {id} since {}", format_time(since))),
-            );
-            self.functions.insert(name);
+    fn note_if_newer(&mut self, entry: &Entry, id: &HostId) -> bool {
+        let is_newer = entry.flags > FORMAT;
+        if is_newer {
+            self.newer.insert(format!("{id} (format {})", entry.flags));
+        }
+        is_newer
+    }
+
+    fn parse<T>(&mut self, entry: &Entry, parse: fn(&[u8]) -> Result<T, String>) -> Option<T> {
+        let parsed = entry.decode().map_err(|error| error.to_string()).and_then(|value| parse(&value));
+        parsed.inspect_err(|why| self.corrupt.push(format!("{} ({why})", entry.key))).ok()
+    }
+
+    fn check_json(&mut self, entry: &Entry) {
+        if !entry.decode().is_ok_and(|value| serde_json::from_slice::<Value>(&value).is_ok()) {
+            self.corrupt.push(entry.key.to_string());
         }
     }
-
-    pub fn checks(&self, prefix: &Prefix) -> Vec<Check> {
-        let hosts = match self.hosts {
-            0 => Check::problem(
-                "hosts",
-                format!("no live host under {}", prefix.root()),
-                "start an agent, or check --prefix",
-            ),
-            count => Check::ok("hosts", format!("{count} alive")),
-        };
-        let versions: Vec<_> =
-            self.versions.iter().map(|(version, hosts)| format!("{version} on {hosts} host(s)")).collect();
-        let versions = match versions.len() {
-            0 | 1 => Check::ok("versions", versions.first().map_or("none to compare", String::as_str)),
-            _ => Check::problem(
-                "versions",
-                format!("mixed: {}", versions.join(", ")),
-                "finish the upgrade; `consul-mine hosts --out table` shows who runs what",
-            ),
-        };
-        vec![
-            hosts,
-            listed(
-                "sessions",
-                "key(s) with no session",
-                self.unheld.iter(),
-                "readers ignore them, and they never expire: `consul kv delete` each",
-            ),
-            listed(
-                "values",
-                "unreadable key(s)",
-                self.corrupt.iter(),
-                "the agent repairs its keys within a minute; if it recurs, find what else writes there",
-            ),
-            listed(
-                "index",
-                "unindexed host(s)",
-                self.unindexed.iter(),
-                "they slow every grain query: renew their tokens' rules with `consul-mine-agent policy host`, or give them fewer grains",
-            ),
-            listed(
-                "functions",
-                "failing function(s)",
-                self.failing.iter(),
-                "`consul-mine-agent status` on that host gives the cause",
-            ),
-            versions,
-            listed("format", "host(s) with a newer format", self.newer.iter(), "upgrade consul-mine here"),
-        ]
-    }
-}
-
-/// A check that passes if there is nothing to list.
-fn listed<'a>(
-    name: &'static str,
-    what: &str,
-    items: impl ExactSizeIterator<Item = &'a String>,
-    fix: &str,
-) -> Check {
-    let count = items.len();
-    if count == 0 {
-        return Check::ok(name, format!("no {}", what.replace("(s)", "s")));
-    }
-    let examples: Vec<_> =
-        items.take(EXAMPLES).map(String::as_str).chain((count > EXAMPLES).then_some("...")).collect();
-    Check::problem(name, format!("{count} {what}: {}", examples.join(", ")), fix)
 }

@@ -12,7 +12,7 @@ from consul_mine_salt import programs
 
 log = logging.getLogger(__name__)
 
-# A keeper outlasts every fault of Consul, so one that exits has bad flags or was killed.
+# A keeper outlasts an outage, so one that exits has bad flags or a bad token, or was killed.
 _SECONDS_BETWEEN_STARTS = 30
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import salt.client
@@ -13,17 +14,51 @@ from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 
 
+@dataclass(frozen=True)
+class Return:
+    """What a job gave on one minion. If it failed, `value` is the message."""
+
+    value: Any
+    failed: bool = False
+
+    @property
+    def is_unknown_function(self) -> bool:
+        return isinstance(self.value, str) and "is not available" in self.value.partition("\n")[0]
+
+
+def matching(node: Node, tgt: object, tgt_type: str, greedy: bool = True) -> list[str]:
+    """With `greedy`, a minion that the master has no grains of matches every grain."""
+    return sorted(
+        salt.utils.minions.CkMinions(node.opts).check_minions(tgt, tgt_type, greedy=greedy)["minions"]
+    )
+
+
 def cached_mines(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
     """The master's mine of each minion in the target, before any ACL."""
-    matched = salt.utils.minions.CkMinions(node.opts).check_minions(tgt, tgt_type)["minions"]
     # When nothing matches, Salt goes on to return every minion's mine.
     cached = salt.utils.master.MasterPillarUtil(tgt, tgt_type, opts=node.opts).get_cached_mine_data()
-    return {minion: cached.get(minion, {}) for minion in matched}
+    return {minion: cached.get(minion, {}) for minion in matching(node, tgt, tgt_type)}
+
+
+def cached_grains(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
+    """The grains that the master matches the mine's targets against."""
+    cache = salt.utils.master.MasterPillarUtil(tgt, tgt_type, grains_fallback=False, opts=node.opts)
+    return dict(cache.get_minion_grains())
 
 
 def answering(node: Node, tgt: object, tgt_type: str) -> set[str]:
-    replies = _run(node, tgt, tgt_type, "test.ping")
-    return {minion for minion, reply in replies.items() if reply and reply.get("ret") is True}
+    return {
+        minion for minion, returned in ask(node, tgt, tgt_type, "test.ping").items() if returned.value is True
+    }
+
+
+def ask(node: Node, tgt: object, tgt_type: str, function: str, **arguments: object) -> dict[str, Return]:
+    """The returns of the minions that answer."""
+    return {
+        minion: Return(reply.get("ret"), bool(reply.get("retcode")))
+        for minion, reply in _run(node, tgt, tgt_type, function, **arguments).items()
+        if reply and reply.get("out") != "no_return"
+    }
 
 
 def update(node: Node, function: str, tgt: object, tgt_type: str, **arguments: object) -> dict[str, Any]:

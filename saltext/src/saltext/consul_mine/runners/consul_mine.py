@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from consul_mine_salt import minions, programs, read
+from consul_mine_salt import evictions, minions, programs, read, tokens
+from consul_mine_salt import presence as host_presence
 from consul_mine_salt.compare import acl_warnings, differences
 from consul_mine_salt.errors import MineError, retcode_on_failure
+from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import Question
-from consul_mine_salt.quorum import Quorum
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -38,7 +39,7 @@ def get(
     """
     with retcode_on_failure(__context__):
         question = Question.parse(tgt, fun, expr_form or tgt_type)
-        return read.from_consul(_node(), question, Quorum.parse(min_hosts, wait))
+        return read.from_consul(_node(), question, MinHosts.parse(min_hosts, wait))
 
 
 def update(
@@ -56,6 +57,78 @@ def update(
         return minions.update(
             _node(), "consul_mine.update", tgt, tgt_type, clear=clear, mine_functions=mine_functions
         )
+
+
+def presence(tgt: object = "*", tgt_type: str = "glob") -> dict[str, Any]:
+    """Return {id: {state, since, reason, agent, failing}} for the hosts that Consul knows.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.presence role:web grain
+    """
+    with retcode_on_failure(__context__):
+        return host_presence.of_target(_node(), tgt, tgt_type)
+
+
+def up(tgt: object = "*", tgt_type: str = "glob") -> list[str]:
+    """Return the ids of the hosts whose agents run, drained and unready ones too, for ``salt -L``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.up 'web*'
+    """
+    with retcode_on_failure(__context__):
+        return host_presence.running(_node(), tgt, tgt_type)
+
+
+def readmit(*ids: object) -> list[str]:
+    """Lift evictions for good, as for a minion that moved to another master. Return the ids that had one.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.readmit web1
+    """
+    with retcode_on_failure(__context__):
+        return evictions.readmit(_node(), set(map(str, ids)))
+
+
+def grant(
+    tgt: object = "*",
+    tgt_type: str = "glob",
+    names: object = None,
+    rotate: bool = False,
+    retire: bool = False,
+    test: bool = False,
+) -> dict[str, Any]:
+    """Give each minion a Consul policy and a token of its own.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.grant 'web*' test=True
+    """
+    with retcode_on_failure(__context__):
+        return tokens.grant(_node(), tgt, tgt_type, names=names, rotate=rotate, retire=retire, test=test)
+
+
+def revoke(minion: object, test: bool = False) -> dict[str, Any]:
+    """Delete the policy and tokens of a minion, or of several with commas between.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.revoke web1
+    """
+    with retcode_on_failure(__context__):
+        return tokens.revoke(_node(), minion, test=test)
 
 
 def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> dict[str, Any]:
@@ -83,7 +156,7 @@ def _differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[st
     functions = fun or sorted({function for mine in cached.values() for function in mine})
     # With nothing to compare, a broken target must still be an error.
     question = Question.parse(tgt, functions or "test.ping", tgt_type)
-    consul = read.live_report(node, question, Quorum())
+    consul = read.live_report(node, question)
     answering = minions.answering(node, tgt, tgt_type) if cached else set()
     if fun:
         cached = {

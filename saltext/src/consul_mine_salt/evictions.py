@@ -13,7 +13,7 @@ from pathlib import Path
 import salt.key
 import salt.utils.atomicfile
 
-from consul_mine_salt import programs
+from consul_mine_salt import programs, tokens
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.ledger import Ledger
 from consul_mine_salt.node import Node
@@ -26,7 +26,7 @@ _IDS_AT_ONCE = 100
 
 def follow_keys(node: Node, env: Mapping[str, str]) -> None:
     """One round. What it cannot finish stays in the ledger for the next."""
-    with open_ledger(node) as ledger:
+    with _open_ledger(node) as ledger:
         first_look = not ledger.accepted and not ledger.evicted
         refused = ledger.observe(_accepted_keys(node))
         if first_look:
@@ -52,9 +52,19 @@ def follow_keys(node: Node, env: Mapping[str, str]) -> None:
             log.warning("No longer evicted from the mine: %s", ", ".join(ids))
 
 
+def revoke_tokens(node: Node) -> None:
+    """Of the hosts whose eviction is done, since an agent needs its token to read its mark."""
+    with _open_ledger(node) as ledger:
+        due = ledger.to_revoke - ledger.to_evict
+    for ids in _batches(due):
+        tokens.revoke(node, ids)
+        with _open_ledger(node) as ledger:
+            ledger.to_revoke.difference_update(ids)
+
+
 def readmit(node: Node, ids: Set[str]) -> list[str]:
     """Lift evictions so that the engine does not put them back. Returns the hosts that had one."""
-    with open_ledger(node) as ledger:
+    with _open_ledger(node) as ledger:
         ledger.readmit(ids)
         lifted = programs.run(node, programs.QUERY, "evict", ["--lift", "--out=json", "--", *sorted(ids)])
         ledger.to_lift -= ids
@@ -62,7 +72,7 @@ def readmit(node: Node, ids: Set[str]) -> list[str]:
 
 
 @contextmanager
-def open_ledger(node: Node) -> Iterator[Ledger]:
+def _open_ledger(node: Node) -> Iterator[Ledger]:
     """The ledger, for one process at a time. It is saved even if the work fails."""
     file = Path(node.opts["cachedir"], "consul_mine_keeper.json")
     try:

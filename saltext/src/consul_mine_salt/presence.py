@@ -17,7 +17,7 @@ def of_target(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any
     try:
         return _ask(node, tgt, tgt_type)
     except NeedsMaster:
-        matched = set(minions.matching(node, tgt, tgt_type))
+        matched = set(minions.matching(node, tgt, tgt_type, greedy=False))
     return {host: presence for host, presence in _ask(node, "*", "glob").items() if host in matched}
 
 

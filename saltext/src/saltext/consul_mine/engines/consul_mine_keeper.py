@@ -12,22 +12,25 @@ from __future__ import annotations
 
 import json
 import logging
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from consul_mine_salt import evictions, programs, tokens
+from consul_mine_salt import evictions, programs, settings
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.keeper import Keeper
 from consul_mine_salt.node import Node
+from consul_mine_salt.tokens import keep_current
 
 __opts__: dict[str, Any]
 __salt__: dict[str, Any]
 
 log = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_ROUNDS = 5
+_SECONDS_BETWEEN_KEY_ROUNDS = 4
+_SECONDS_BETWEEN_TOKEN_ROUNDS = 10
 
 
 def start(
@@ -41,27 +44,37 @@ def start(
 
     With `tokens`, it also keeps granted policies current, and revokes the token of a deleted key.
     """
-    node = Node(__opts__, __salt__, {}, is_runner=True)
+    node = Node(dict(__opts__), __salt__, {}, is_runner=True)
     if not node.is_master:
         raise MineError("the consul_mine_keeper engine runs on a master")
+    if not isinstance(keep, (str, type(None))):
+        raise MineError(f"keep is {keep!r}; give one compound target as text, such as 'ca* or G@role:db'")
     env = {"CONSUL_HTTP_TOKEN_FILE": token_file} if token_file else {}
     options = {"forget-after": forget_after, "keep": keep, "listen": listen, "nodegroups": _nodegroups(node)}
     flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
     keeper = Keeper(flags, programs.environment(node, env))
-    duties: dict[str, Callable[[], None]] = {
+    if settings.boolean("tokens", tokens):
+        # Many policies take minutes to renew, and no eviction is to wait for that.
+        threading.Thread(target=_look_after_tokens, args=(node,), daemon=True).start()
+    duties = {
         "run the keeper": keeper.keep_running,
         "follow the accepted keys": lambda: evictions.follow_keys(node, env),
     }
-    if tokens:
-        duties["revoke the tokens of deleted keys"] = lambda: _revoke(node)
-        duties["keep the policies current"] = lambda: _keep_policies_current(node)
     try:
-        _repeat(duties)
+        _repeat(duties, _SECONDS_BETWEEN_KEY_ROUNDS)
     finally:
         keeper.stop()
 
 
-def _repeat(duties: dict[str, Callable[[], None]]) -> None:
+def _look_after_tokens(node: Node) -> None:
+    duties = {
+        "revoke the tokens of deleted keys": lambda: evictions.revoke_tokens(node),
+        "keep the policies current": lambda: keep_current(node),
+    }
+    _repeat(duties, _SECONDS_BETWEEN_TOKEN_ROUNDS)
+
+
+def _repeat(duties: Mapping[str, Callable[[], None]], pause: float) -> None:
     """A duty that fails does not hold up the others, and its error is logged once."""
     errors: dict[str, str] = {}
     while True:
@@ -69,11 +82,12 @@ def _repeat(duties: dict[str, Callable[[], None]]) -> None:
             try:
                 duty()
                 errors.pop(name, None)
-            except (MineError, OSError) as error:
+            except Exception as error:
                 if errors.get(name) != str(error):
-                    log.error("consul_mine_keeper cannot %s, and keeps trying: %s", name, error)
+                    is_bug = not isinstance(error, MineError)
+                    log.error("consul_mine_keeper cannot %s for now: %s", name, error, exc_info=is_bug)
                 errors[name] = str(error)
-        time.sleep(_SECONDS_BETWEEN_ROUNDS)
+        time.sleep(pause)
 
 
 def _nodegroups(node: Node) -> Path | None:
@@ -83,14 +97,3 @@ def _nodegroups(node: Node) -> Path | None:
     file = Path(node.opts["cachedir"], "consul_mine_nodegroups.json")
     file.write_text(json.dumps({"nodegroups": node.opts["nodegroups"]}, ensure_ascii=False), encoding="utf-8")
     return file
-
-
-def _revoke(node: Node) -> None:
-    with evictions.open_ledger(node) as ledger:
-        if ids := ledger.to_revoke - ledger.to_evict:
-            tokens.revoke(node, sorted(ids))
-            ledger.to_revoke -= ids
-
-
-def _keep_policies_current(node: Node) -> None:
-    tokens.keep_current(node)

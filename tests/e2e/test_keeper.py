@@ -1,0 +1,271 @@
+"""`presence`, `forget`, `evict` and `keeper`, and how `explain` and `doctor` show a host's state."""
+
+import json
+import re
+import signal
+import time
+import urllib.request
+
+import pytest
+
+from harness import BIN, ROOT, Daemon, free_port, host, run, wait_for
+
+PATIENCE = 60
+
+
+def in_state(host_id, state, role="web", **more):
+    return {**host(host_id, role=role), "state": state, **more}
+
+
+def presence(mine, *words):
+    done = mine.query("presence", "--min-hosts=0", *words)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def states(mine, *words):
+    return {name: facts["state"] for name, facts in presence(mine, *words).items()}
+
+
+def keys_of(mine, host_id):
+    return [key for key in mine.consul.entries() if host_id in key.split("/")]
+
+
+def problems(mine, env=None):
+    checks = json.loads(mine.query("doctor", "--out=json", env=env).stdout)
+    return {check["check"]: check["finding"] for check in checks if not check["ok"]}
+
+
+class Keeper(Daemon):
+    def __init__(self, mine, env, *flags):
+        self.address = f"127.0.0.1:{free_port()}"
+        command = [BIN / "consul-mine", "keeper", "--listen", self.address, *flags]
+        super().__init__(command, mine.folder / f"keeper-{self.address}", env)
+        mine.start(self)
+        self.wait_for_metric("consul_mine_keeper_up 1")
+
+    def metrics(self):
+        assert self.running, self.log
+        try:
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            return direct.open(f"http://{self.address}/metrics", timeout=20).read().decode()
+        except OSError:
+            return ""
+
+    def wait_for_metric(self, line):
+        wait_for(lambda: line in self.metrics().splitlines(), PATIENCE, line, every=0.2)
+
+
+@pytest.fixture
+def as_keeper(guarded):
+    """An environment with exactly the token that `policy keeper` describes."""
+    rules = run(BIN / "consul-mine-agent", "policy", "keeper", check=True).stdout
+    return guarded.env(CONSUL_HTTP_TOKEN=guarded.consul.new_token(rules))
+
+
+@pytest.fixture
+def every_state(mine):
+    hosts = [
+        in_state("up1", "up", failing=["disk"], withheld_grains=["db:password"]),
+        in_state("drained1", "drained", reason="new \x1b[2Jkernel"),
+        in_state("unready1", "unready"),
+        in_state("stopped1", "stopped"),
+        in_state("down1", "down", role="db"),
+        in_state("evicted1", "down"),
+        in_state("plain1", "up", remember=False),
+    ]
+    mine.fleet(hosts, "--remember")
+    assert mine.query("evict", "evicted1").returncode == 0
+    return mine
+
+
+def test_presence_gives_every_state(every_state):
+    mine = every_state
+    found = presence(mine)
+    assert states(mine) == {name: name[:-1].replace("plain", "up") for name in found}
+    assert len(found) == 7
+    assert {tuple(facts) for facts in found.values()} == {("state", "since", "reason", "agent", "failing")}
+    assert (found["up1"]["failing"], found["drained1"]["reason"]) == (["disk"], "new \x1b[2Jkernel")
+    assert found["down1"]["since"] is None
+    assert abs(found["stopped1"]["since"] - time.time()) < 600
+    assert states(mine, "-G", "role:db") == {"down1": "down"}
+
+    report = presence(mine, "--out=report")
+    assert [report[name]["remembers"] for name in ("up1", "down1", "plain1")] == [True, True, False]
+    assert (report["up1"]["functions"], report["up1"]["withheld_grains"]) == (["disk", "f"], ["db:password"])
+    table = mine.query("presence", "--out=table").stdout
+    assert re.search(r"drained1 +drained +\S+Z .* new \\u001b\[2Jkernel\n", table)
+    assert mine.query("presence", "d*", "--out=txt").stdout == "down1: down\ndrained1: drained\n"
+    assert mine.query("presence", "nobody").returncode == 1
+
+
+def test_explain_says_why_a_host_is_out_and_since_when(every_state):
+    def explain(*words):
+        done = every_state.query("explain", "-G", *words)
+        return done.returncode, done.stdout + done.stderr
+
+    for name in ("drained1", "unready1", "stopped1"):
+        code, text = explain("role:web", name)
+        assert (code, "--include-down" in text) == (1, True)
+        assert re.search(rf"{name} is {name[:-1]} since \S+Z", text)
+        assert explain("role:web", name, "--include-down")[0] == 0
+    assert explain("role:web", "down1", "--include-down")[0] == 1
+    code, text = explain("role:web", "evicted1", "--include-down")
+    assert (code, "evicted1 is evicted since" in text) == (1, True)
+    code, text = explain("db:password:x", "up1")
+    assert (code, "needs the Salt master" in text) == (2, True)
+
+    Keeper(every_state, every_state.env())
+    assert re.search(r"down1 is down since \S+Z", explain("role:db", "down1")[1])
+
+
+def test_doctor_counts_the_states_and_lists_leftovers_which_forget_sweeps(every_state):
+    mine = every_state
+    assert list(problems(mine)) == ["functions"]
+    assert "4 alive; 1 drained, 1 unready, 1 stopped, 1 down, 1 evicted" in mine.query("doctor").stdout
+
+    mine.consul.call("DELETE", "kv/mine/manifests/down1")
+    mine.consul.call("PUT", "kv/mine/hints/.dotted/x/down1?flags=1", b"")
+    assert "mine/copies/down1/" in problems(mine)["leftovers"]
+    done = mine.query("forget", "down1", "stopped1", "drained1", "typo")
+    assert (done.returncode, json.loads(done.stdout)) == (1, {"down1": "swept", "stopped1": "forgotten"})
+    assert "drained1: it is drained" in done.stderr and "typo: no such host" in done.stderr
+    assert keys_of(mine, "down1") + keys_of(mine, "stopped1") == []
+    assert list(problems(mine)) == ["functions"]
+    assert list(mine.get("--include-down", "*", "f")) == ["drained1", "plain1", "unready1", "up1"]
+
+
+def test_doctor_notices_a_deny_inside_the_index(guarded):
+    guarded.fleet([host("web1", role="web"), host("db1", role="db")])
+    rules = 'key_prefix "mine/" { policy = "list" }\n'
+    assert problems(guarded, guarded.env(CONSUL_HTTP_TOKEN=guarded.consul.new_token(rules))) == {}
+    for deny in ('key_prefix "mine/index/role/db/"', 'key_prefix "mine/index/role/"'):
+        env = guarded.env(CONSUL_HTTP_TOKEN=guarded.consul.new_token(rules + deny + ' { policy = "deny" }'))
+        assert "mine/index/role/" in problems(guarded, env)["token"]
+        assert guarded.query("doctor", env=env).returncode == 4
+
+
+def test_two_keepers_forget_what_is_due_and_spare_the_rest(guarded, as_keeper):
+    hosts = [
+        in_state("up1", "up"),
+        {**host("many", **{f"grain{n}": n for n in range(150)}), "state": "down"},
+        in_state("stopped1", "stopped"),
+        in_state("ca1", "down", role="ca"),
+    ]
+    guarded.fleet(hosts, "--remember")
+    assert len(keys_of(guarded, "many")) > 150
+    keepers = [Keeper(guarded, as_keeper, "--forget-after=2s", "--keep=G@role:ca") for _ in range(2)]
+    wait_for(lambda: not keys_of(guarded, "many") + keys_of(guarded, "stopped1"), PATIENCE, every=0.3)
+    for keeper in keepers:
+        wait_for(lambda k=keeper: "keeping ca1" in k.log, PATIENCE)
+        keeper.wait_for_metric('consul_mine_hosts{state="stopped"} 0')
+    assert guarded.get("--include-down", "*", "f") == {"ca1": True, "up1": True}
+    assert "".join(keeper.log for keeper in keepers).count("forgot many") == 1
+    assert [keeper.stop() for keeper in keepers] == [0, 0]
+
+
+def test_a_keeper_that_may_not_read_a_record_does_not_take_its_host_for_dead(guarded):
+    guarded.fleet([in_state("web1", "up"), in_state("web2", "up")], "--remember")
+    before = guarded.consul.entries()
+    rules = run(BIN / "consul-mine-agent", "policy", "keeper", check=True).stdout
+    for deny in ('key_prefix "mine/hosts/"', 'key "mine/hosts/web1"'):
+        env = guarded.env(CONSUL_HTTP_TOKEN=guarded.consul.new_token(rules + deny + ' { policy = "deny" }'))
+        assert guarded.query("forget", "web1", env=env).returncode == 4
+        assert guarded.query("keeper", "--forget-after=0s", env=env).returncode == 4
+    assert before.items() <= guarded.consul.entries().items()
+
+
+def test_a_keeper_outlasts_an_outage_and_then_holds(mine):
+    mine.fleet([in_state("up1", "up"), in_state("down1", "down")], "--remember", "--ttl=120s")
+    keeper = Keeper(mine, mine.env(), "--forget-after=1h", "--timeout=3s")
+    keeper.wait_for_metric('consul_mine_hosts{state="down"} 1')
+    since = presence(mine)["down1"]["since"]
+    mine.consul.signal(signal.SIGSTOP)
+    keeper.wait_for_metric("consul_mine_keeper_up 0")
+    assert "consul_mine_hosts" not in keeper.metrics()
+    mine.consul.signal(signal.SIGCONT)
+    keeper.wait_for_metric("consul_mine_keeper_holding 1")
+    assert presence(mine)["down1"]["since"] == since is not None
+
+
+def test_a_denied_write_counts_as_failing_everywhere(guarded, as_keeper):
+    agent = guarded.agent("web1")
+    rules = 'key_prefix "mine/" { policy = "write" }\nsession_prefix "" { policy = "write" }\n'
+    token = guarded.consul.new_token(rules + 'key_prefix "mine/data/new/" { policy = "deny" }')
+    functions = {"new": [{"mine_function": "test.ping"}]}
+    guarded.agent("web2", wait=False, env=guarded.env(CONSUL_HTTP_TOKEN=token), mine_functions=functions)
+    assert agent.ask("send", "new", "1").returncode == 0
+    keeper = Keeper(guarded, as_keeper)
+    keeper.wait_for_metric('consul_mine_failing_hosts{function="new"} 1')
+    assert presence(guarded)["web2"]["failing"] == ["new"]
+    assert re.search(r"new +1 +1\n", guarded.query("functions", "--out=table").stdout)
+    assert re.search(r"new on web2 since .* token may not write", problems(guarded)["functions"])
+
+
+def test_prometheus_reads_the_metrics_whatever_a_function_is_named(mine):
+    names = ['a"} 1\nforged{x="', "\n", "\\n", "\x1b"]
+    mine.fleet([in_state("a", "up", failing=names), host("wide", **{f"grain{n}": n for n in range(600)})])
+    keeper = Keeper(mine, mine.env())
+    text = keeper.metrics()
+    checked = run("promtool", "check", "metrics", input=text)
+    assert checked.returncode == 0, checked.stderr
+    assert len({line for line in text.splitlines() if line.startswith("consul_mine_failing_hosts{")}) == 4
+    assert "\nforged" not in text and "\nconsul_mine_unindexed_hosts 1\n" in text
+
+    rules = (ROOT / "packaging/prometheus-alerts.yaml").read_text()
+    assert [name for name in re.findall(r"\bconsul_mine_\w+", rules) if f"# TYPE {name} " not in text] == []
+
+
+def test_the_alerts_fire_when_they_should():
+    done = run("promtool", "test", "rules", ROOT / "tests/cases/prometheus-alerts.yaml")
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_an_evicted_host_leaves_every_answer_until_it_is_lifted(guarded, as_keeper):
+    def evict(*words):
+        done = guarded.query("evict", *words, env=as_keeper)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    guarded.fleet([in_state("down1", "down"), in_state("web10", "up")], "--remember")
+    agent = guarded.agent("web1", remember=True)
+    assert evict("web1", "down1") == {"down1": "evicted", "web1": "evicted"}
+    assert guarded.hosts("--include-down") == ["web10"]
+    wait_for(lambda: json.loads(agent.ask("status", "--out=json").stdout)["state"] == "evicted", PATIENCE)
+    assert keys_of(guarded, "web1") == ["mine/evicted/web1"]
+    assert (evict("web1"), evict("--list")) == ({"web1": "already evicted"}, ["down1", "web1"])
+
+    assert evict("--lift", "web1", "web10") == {"web1": "lifted", "web10": "not evicted"}
+    wait_for(lambda: guarded.hosts() == ["web1", "web10"], PATIENCE)
+
+
+def test_an_agent_that_ignores_its_eviction_loses_one_session_only(mine):
+    def publish():
+        session = mine.consul.call("PUT", "session/create", {"Behavior": "delete", "LockDelay": "0s"})["ID"]
+        record = {"format": 1, "agent": "0.1.0", "functions": {}, "keys": [], "fence": 0}
+        assert mine.consul.call("PUT", f"kv/mine/hosts/old?flags=1&acquire={session}", record)
+        return session
+
+    first = publish()
+    assert mine.query("evict", "old").returncode == 0
+    assert first not in mine.consul.sessions()
+    second = publish()
+    assert "revoke its token" in mine.query("evict", "old").stderr
+    assert second in mine.consul.sessions()
+    assert "old" in problems(mine)["evictions"]
+
+
+def test_what_could_erase_the_wrong_host_is_refused(mine):
+    mine.fleet([in_state("down1", "down")], "--remember")
+    for words, cause in [
+        (["keeper", "--forget-after=0s", "--keep=role:ca"], "G@role:ca"),
+        (["keeper", "--forget-after=0s", "--keep="], "empty"),
+        (["keeper", "--forget-after=0s", "--keep=I@role:ca"], "needs the Salt master"),
+        (["keeper", "--listen=9855"], "HOST:PORT"),
+        (["forget", "down1", "--stale=5s"], "--stale"),
+        (["forget", "down1", "--out=ansible"], "json, yaml or table"),
+        (["evict", "down1", "--datacenter=dc2"], "--datacenter"),
+    ]:
+        done = mine.query(*words)
+        assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+    assert states(mine) == {"down1": "down"}

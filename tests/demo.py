@@ -15,9 +15,9 @@ ROLES = {"web1": "web", "web2": "web", "db1": "db"}
 QUERY = ["get", "-G", "role:web", "network.ip_addrs", "--out", "table"]
 
 
-def show_query(mine: Mine) -> None:
-    done = mine.query(*QUERY)
-    print(f"\n$ consul-mine {shlex.join(QUERY)}\n{done.stdout}")
+def show_query(mine: Mine, *flags: str) -> None:
+    done = mine.query(*QUERY, *flags)
+    print(f"\n$ consul-mine {shlex.join([*QUERY, *flags])}\n{done.stdout}")
     if done.returncode:
         sys.exit(done.stderr)
 
@@ -40,7 +40,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory() as folder, Mine(Path(folder)) as mine:
         agents = {
-            name: mine.agent(name, ttl=f"{TTL}s", grains={"role": role}) for name, role in ROLES.items()
+            name: mine.agent(name, ttl=f"{TTL}s", remember=True, grains={"role": role})
+            for name, role in ROLES.items()
         }
         print(f"Started Consul on loopback, and agents for {', '.join(agents)} with a TTL of {TTL} s.")
         show_query(mine)
@@ -48,6 +49,8 @@ def main() -> None:
         agents["web2"].kill()
         print(f"gone after {count_down(mine, 'web2'):.1f} s.")
         show_query(mine)
+        print("These agents run with `remember`, so web2's last values are still there for who asks.")
+        show_query(mine, "--include-down")
     print("Stopped everything, and removed its files.")
 
 

@@ -21,10 +21,18 @@ STAND_INS = {
 BUILD_TIMEOUT = 900
 
 
+def build_base_image():
+    """The layers that hold none of our code."""
+    with _one_builder():
+        debian("bookworm")
+        arguments = [f"--build-arg={name}={image}" for name, image in STAND_INS.items()]
+        options = ["--force-rm", "--target=salt", "--tag=consul-mine-test/salt", "--file=cluster/Dockerfile"]
+        docker("build", *options, *arguments, "cluster", cwd=ROOT, timeout=BUILD_TIMEOUT)
+
+
 def build_cluster_image():
     with _one_builder():
-        if docker("image", "inspect", DEBIAN, check=False).returncode != 0:
-            _bootstrap_debian()
+        debian("bookworm")
         build(STAND_INS["CONSUL_IMAGE"], "FROM scratch\nCOPY consul /bin/", TOOLS / "bin" / "consul")
         build(
             STAND_INS["RUST_IMAGE"],
@@ -45,16 +53,20 @@ def build(tag, dockerfile, *files):
         docker("build", "--force-rm", "--tag", tag, context, timeout=BUILD_TIMEOUT)
 
 
-def _bootstrap_debian():
-    """Like debian:bookworm-slim, with nft to cut links, and a pip that trusts what this machine trusts."""
+def debian(suite):
+    """Like debian:SUITE-slim, with nft to cut links, and a pip that trusts what this machine trusts."""
+    tag = f"consul-mine-test/debian:{suite}"
+    if docker("image", "inspect", tag, check=False).returncode == 0:
+        return tag
     with tempfile.TemporaryDirectory() as folder:
         rootfs = Path(folder, "rootfs.tar")
         options = ["--variant=minbase", "--include=nftables", '--aptopt=Acquire::Languages "none"']
-        done = run("mmdebstrap", *options, "bookworm", rootfs, timeout=BUILD_TIMEOUT)
+        done = run("mmdebstrap", *options, suite, rootfs, timeout=BUILD_TIMEOUT)
         assert done.returncode == 0, done.stderr
         with tarfile.open(rootfs, "a", dereference=True) as archive:
             archive.add(ssl.get_default_verify_paths().cafile, "./etc/host-ca.pem")
-        docker("import", "--change", "ENV PIP_CERT=/etc/host-ca.pem", rootfs, DEBIAN, timeout=BUILD_TIMEOUT)
+        docker("import", "--change", "ENV PIP_CERT=/etc/host-ca.pem", rootfs, tag, timeout=BUILD_TIMEOUT)
+    return tag
 
 
 @contextlib.contextmanager
@@ -63,3 +75,7 @@ def _one_builder():
     with (TOOLS / "images.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+if __name__ == "__main__":
+    build_base_image()

@@ -1,11 +1,13 @@
 """A container that boots systemd, with Salt, a Consul of its own and no network but loopback."""
 
+import contextlib
 import json
 import uuid
 from pathlib import Path
 
 from cluster import images
 from cluster.docker import Container, docker
+from cluster.reader import Reader
 from harness import wait_for
 
 IMAGE = "consul-mine-test/systemd"
@@ -84,8 +86,21 @@ class SystemdHost(Container):
         status = ["consul-mine-agent", "status"]
         wait_for(lambda: self.succeeds(*status), 90, "the agent to publish", every=0.25)
 
-    def tenure(self):
+    def placement(self):
         """Changes if the host's data was away for however short a time."""
         lines = self.out("consul", "kv", "get", "-detailed", "mine/data/test.ping/box").splitlines()
         fields = dict(line.split(maxsplit=1) for line in lines)
         return fields["Session"], fields["CreateIndex"]
+
+    @contextlib.contextmanager
+    def replaced_with_no_gap(self, folder):
+        """The block must put a new process in the agent's place, and no reader may notice."""
+        self.wait_until_published()
+        pid, placement = self.show("MainPID"), self.placement()
+        with Reader(self, folder, "get", "*", "test.ping", pause=0.02) as reader:
+            yield
+            wait_for(lambda: self.show("MainPID") not in (pid, "0"), 60, "a new process", every=0.25)
+            self.wait_until_published()
+            reader.wait(lambda read: True, "a last read")
+        assert [read for read in reader.reads() if read.answer != {"box": True}] == []
+        assert self.placement() == placement

@@ -1,16 +1,34 @@
 """A real Consul on free loopback ports."""
 
 import base64
+import functools
 import json
+import re
 import shutil
 import urllib.error
 import urllib.request
 import uuid
 
-from harness.process import TOOLS, Daemon, free_port, wait_for
+from harness.process import TOOLS, Daemon, free_port, run, wait_for
 
 CONSUL = TOOLS / "bin" / "consul"
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@functools.cache
+def consul_version():
+    return tuple(map(int, re.search(r"v(\d+)\.(\d+)", run(CONSUL, "version").stdout).groups()))
+
+
+def unused_ports(version):
+    """Each listener that is on by default, and that would make two servers collide. Consul refuses a port
+    that it does not know."""
+    names = ["dns", "serf_wan", "grpc", *(["grpc_tls"] if version >= (1, 14) else [])]
+    return dict.fromkeys(names, -1)
+
+
+def management_token_key(version):
+    return "initial_management" if version >= (1, 11) else "master"
 
 
 class Consul(Daemon):
@@ -21,7 +39,7 @@ class Consul(Daemon):
         self.data_dir = folder / "data"
         self.token = str(uuid.uuid4()) if acl else None
         self.ports = {name: free_port() for name in ("http", "serf_lan", "server")}
-        self.ports |= {"dns": -1, "serf_wan": -1, "grpc": -1, **config.pop("ports", {})}
+        self.ports |= unused_ports(consul_version()) | config.pop("ports", {})
         self.url = f"http://127.0.0.1:{self.ports['http']}"
         settings = {
             "server": True,
@@ -39,7 +57,7 @@ class Consul(Daemon):
         if settings["server"]:
             settings["bootstrap"] = True
         if acl:
-            tokens = {"master": self.token, "agent": self.token}
+            tokens = {management_token_key(consul_version()): self.token, "agent": self.token}
             settings["acl"] = {"enabled": True, "default_policy": "deny", "tokens": tokens}
         self.node = settings["node_name"]
         (folder / "consul.json").write_text(json.dumps(settings))

@@ -11,6 +11,9 @@ from signal import SIGKILL, SIGTERM
 ROOT = Path(__file__).resolve().parents[2]
 TOOLS = ROOT / ".tools"
 BIN = Path(os.environ.get("CONSUL_MINE_BIN", ROOT / "target" / "release"))
+# The last release's tree and programs, which `make released` builds from git.
+RELEASED = TOOLS / "released"
+RELEASED_BIN = RELEASED / "target" / "release"
 
 _port_claims = []
 

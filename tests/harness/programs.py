@@ -14,13 +14,13 @@ def host(host_id, value=True, **grains):
 class Agent(Daemon):
     """An agent with its own config, state and Salt folders. `config` is its agent.yaml."""
 
-    def __init__(self, folder, host_id, env, flags=(), wrapper=(), **config):
-        self.id, self.folder = host_id, folder
+    def __init__(self, folder, host_id, env, flags=(), wrapper=(), programs=BIN, **config):
+        self.id, self.folder, self.program = host_id, folder, programs / "consul-mine-agent"
         self.state_dir, self.salt_dir = folder / "state", folder / "salt"
         self.config_file = folder / "agent.yaml"
         self.salt_dir.mkdir(parents=True, exist_ok=True)
         self.configure(**config)
-        command = [*wrapper, BIN / "consul-mine-agent", "run", "--config", self.config_file, *flags]
+        command = [*wrapper, self.program, "run", "--config", self.config_file, *flags]
         super().__init__([*command, "--state-dir", self.state_dir], folder / "agent", env)
 
     def configure(self, **config):
@@ -29,7 +29,7 @@ class Agent(Daemon):
 
     def ask(self, *words, **options):
         """Run a subcommand that talks to this agent."""
-        return run(BIN / "consul-mine-agent", *words, "--state-dir", self.state_dir, env=self.env, **options)
+        return run(self.program, *words, "--state-dir", self.state_dir, env=self.env, **options)
 
     def wait_until_published(self, timeout=20):
         def healthy():

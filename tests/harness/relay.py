@@ -4,6 +4,7 @@ import http.client
 import threading
 import time
 from contextlib import suppress
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ class Request(NamedTuple):
     method: str
     path: str
     body: bytes
+    headers: Message
 
 
 class Relay(ThreadingHTTPServer):
@@ -44,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def relay(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        request = Request(time.monotonic(), self.command, self.path, body)
+        request = Request(time.monotonic(), self.command, self.path, body, self.headers)
         self.server.requests.append(request)
         with suppress(OSError):
             status, headers, content = self.server.interfere(request) or self.forward(request)

@@ -1,25 +1,43 @@
-"""The packages and the unit under real systemd. The tests follow one host's life, in order."""
+"""The packages and the unit under real systemd. Each test starts from a host of a known state."""
 
-import contextlib
 import json
 
 import pytest
 
 from cluster.docker import docker
-from cluster.reader import Reader
 from cluster.systemd_host import UNIT, SystemdHost
-from harness import wait_for
+from harness import holds_for, wait_for
 
+KEEPER = "consul-mine-keeper.service"
 CONFIG = "/etc/consul-mine/agent.yaml"
 AGENT = {"id": "box", "grains": {"role": "web"}, "mine_functions": {"test.ping": []}}
 
 
 @pytest.fixture(scope="module")
-def host():
+def machine():
     with SystemdHost() as booted:
         booted.write("/etc/salt/minion", "enable_fqdns_grains: false\nfile_roots: {base: [/opt/states]}\n")
-        booted.start_consul()
         yield booted
+
+
+@pytest.fixture
+def bare(machine):
+    """A host with a Consul, and nothing of ours."""
+    machine.start_consul()
+    machine.run("dpkg", "--purge", "consul-mine")
+    machine.run("rpm", "--nodeps", "--erase", "consul-mine", check=False)
+    machine.run("rm", "-rf", "/etc/consul-mine", "/var/lib/consul-mine", f"/etc/systemd/system/{UNIT}")
+    machine.run("systemctl", "daemon-reload")
+    return machine
+
+
+@pytest.fixture
+def host(bare, package):
+    """A host that publishes, from the .deb."""
+    bare.write(CONFIG, json.dumps(AGENT))
+    bare.run("dpkg", "--force-confold", "--install", bare.put(package("deb")))
+    bare.wait_until_published()
+    return bare
 
 
 def apply_formula(host, deb, sls="consul_mine", **agent):
@@ -29,21 +47,8 @@ def apply_formula(host, deb, sls="consul_mine", **agent):
     return {state["__id__"] for state in states.values() if state["changes"]}
 
 
-@contextlib.contextmanager
-def replaced_with_no_gap(host, folder):
-    """The block must put a new process in the agent's place, and no reader may notice."""
-    host.wait_until_published()
-    pid, tenure = host.show("MainPID"), host.tenure()
-    with Reader(host, folder, "get", "*", "test.ping", pause=0.02) as reader:
-        yield
-        wait_for(lambda: host.show("MainPID") not in (pid, "0"), 60, "a new process", every=0.25)
-        host.wait_until_published()
-        reader.wait(lambda read: True, "a last read")
-    assert [read for read in reader.reads() if read.answer != {"box": True}] == []
-    assert host.tenure() == tenure
-
-
-def test_the_formula_installs_and_starts_the_agent(host, package):
+def test_the_formula_installs_and_starts_the_agent(bare, package):
+    host = bare
     assert {"consul-mine-package", "consul-mine-config"} <= apply_formula(host, package("deb"))
 
     host.wait_until_published()
@@ -54,7 +59,7 @@ def test_the_formula_installs_and_starts_the_agent(host, package):
 
 
 def test_systemd_finds_no_fault_in_the_unit(host):
-    done = host.run("systemd-analyze", "verify", "--man=no", UNIT)
+    done = host.run("systemd-analyze", "verify", "--man=no", UNIT, KEEPER)
     assert done.stdout + done.stderr == ""
 
 
@@ -71,7 +76,7 @@ def test_the_sandbox_runs_commands_and_salt_and_shows_the_real_host(host, packag
     commands = {"mounts": "cat /proc/self/mountinfo", "user": "su -s /bin/sh -c whoami nobody"}
     functions = {name: [{"mine_function": "cmd.run"}, command] for name, command in commands.items()}
     functions |= {"test.ping": [], "disk.usage": [], "test.version": []}
-    pid, tenure = host.show("MainPID"), host.tenure()
+    pid, placement = host.show("MainPID"), host.placement()
 
     apply_formula(host, package("deb"), mine_functions=functions, timeout="2m")
 
@@ -83,7 +88,7 @@ def test_the_sandbox_runs_commands_and_salt_and_shows_the_real_host(host, packag
     assert host.get("disk.usage")["box"].keys() == outside["mine"]["disk.usage"].keys()
     assert json.loads(host.out("consul-mine", "grains", "box"))["box"] == outside["grains"]
     assert "Seccomp:\t2" in host.out("cat", f"/proc/{pid}/status")
-    assert (host.show("MainPID"), host.tenure()) == (pid, tenure)
+    assert (host.show("MainPID"), host.placement()) == (pid, placement)
 
 
 def test_a_reload_follows_the_config_and_outlives_a_broken_one(host):
@@ -94,24 +99,54 @@ def test_a_reload_follows_the_config_and_outlives_a_broken_one(host):
     wait_for(lambda: "no_such_key" in host.show("StatusText"), what="the cause in the status", every=0.25)
     assert host.get("test.ping") == {"box": True}
 
-    host.write(CONFIG, json.dumps(AGENT))
+    host.write(CONFIG, json.dumps(AGENT | {"mine_functions": {"network.get_hostname": []}}))
     host.systemctl("reload")
-    wait_for(lambda: host.get("mounts") == {}, what="the dropped function to go", every=0.25)
+    wait_for(lambda: host.get("test.ping") == {}, what="the dropped function to go", every=0.25)
+    wait_for(lambda: host.get("network.get_hostname") == {"box": "box"}, every=0.25)
     assert host.show("MainPID") == pid
 
 
 def test_a_restart_leaves_no_gap(host, tmp_path):
-    with replaced_with_no_gap(host, tmp_path):
+    with host.replaced_with_no_gap(tmp_path):
         host.systemctl("restart")
 
 
+def test_a_restart_leaves_no_gap_where_systemd_has_no_restart_signal(host, tmp_path):
+    """As on RHEL 8, whose systemd ignores that line."""
+    lines = host.out("cat", f"/usr/lib/systemd/system/{UNIT}").splitlines()
+    kept = [line for line in lines if not line.startswith("RestartKillSignal=")]
+    host.write(f"/etc/systemd/system/{UNIT}", "\n".join(kept))
+    host.run("systemctl", "daemon-reload")
+    assert host.show("RestartKillSignal") == "15"
+
+    for verb in ("restart", "try-restart"):
+        (tmp_path / verb).mkdir()
+        with host.replaced_with_no_gap(tmp_path / verb):
+            host.systemctl(verb)
+
+    host.systemctl("stop")
+    assert host.hosts() == []
+
+
+def test_the_keeper_is_off_until_it_is_started_and_goes_with_the_package(host):
+    state = ["systemctl", "show", "--value", "--property=ActiveState", "--property=UnitFileState", KEEPER]
+    assert host.out(*state).split() == ["inactive", "disabled"]
+
+    host.run("systemctl", "enable", "--now", KEEPER)
+    holds_for(2, lambda: host.out(*state).split() == ["active", "enabled"], "the keeper runs", every=0.5)
+
+    host.run("dpkg", "--remove", "consul-mine")
+    assert not host.succeeds("pgrep", "--exact", "consul-mine")
+    assert host.out("find", "/etc/systemd", "-name", KEEPER) == ""
+
+
 def test_a_crash_leaves_no_gap(host, tmp_path):
-    with replaced_with_no_gap(host, tmp_path):
+    with host.replaced_with_no_gap(tmp_path):
         host.run("kill", "-KILL", host.show("MainPID"))
 
 
 def test_the_watchdog_replaces_a_hung_agent_with_no_gap(host, tmp_path):
-    with replaced_with_no_gap(host, tmp_path):
+    with host.replaced_with_no_gap(tmp_path):
         host.run("kill", "-STOP", host.show("MainPID"))
     assert host.out("journalctl", "--unit", UNIT, "--output=cat").count("Watchdog timeout") == 1
 
@@ -119,7 +154,7 @@ def test_the_watchdog_replaces_a_hung_agent_with_no_gap(host, tmp_path):
 def test_an_upgrade_leaves_no_gap_and_keeps_the_config(host, package, tmp_path):
     config, deb = host.out("cat", CONFIG), host.put(package("deb", 2))
 
-    with replaced_with_no_gap(host, tmp_path):
+    with host.replaced_with_no_gap(tmp_path):
         host.run("dpkg", "--install", deb)
 
     assert host.out("dpkg-query", "--show", "consul-mine").endswith("-2")
@@ -137,6 +172,7 @@ def test_a_stop_withdraws_at_once_and_an_upgrade_respects_it(host, package):
 
 
 def test_a_start_that_failed_is_tried_again(host):
+    host.systemctl("stop")
     host.write(CONFIG, "ttl: never\n")
     assert not host.succeeds("systemctl", "start", UNIT)
 
@@ -156,9 +192,6 @@ def test_boot_does_not_wait_for_consul(host):
     host.start_consul()
     host.wait_until_published()
     assert json.loads(host.out("consul-mine", "hosts", "--prefix=from-the-environment")) == ["box"]
-    host.run("rm", "/etc/consul-mine/agent.env")
-    host.systemctl("restart")
-    host.wait_until_published()
 
 
 def test_removal_withdraws_and_a_new_install_starts_again(host, package):
@@ -178,7 +211,8 @@ def test_removal_withdraws_and_a_new_install_starts_again(host, package):
     assert host.out("find", "/etc", "/usr", "/var/lib", "-name", "*consul-mine*") == ""
 
 
-def test_the_rpm_installs_upgrades_and_goes(host, package, tmp_path):
+def test_the_rpm_installs_upgrades_and_goes(bare, package, tmp_path):
+    host = bare
     # Debian's rpm knows of no installed package, so it cannot check dependencies.
     rpm = ["rpm", "--nodeps"]
     host.run(*rpm, "--install", host.put(package("rpm")))
@@ -187,7 +221,7 @@ def test_the_rpm_installs_upgrades_and_goes(host, package, tmp_path):
     assert host.show("UnitFileState") == "enabled"
 
     host.write(CONFIG, json.dumps(AGENT))
-    with replaced_with_no_gap(host, tmp_path):
+    with host.replaced_with_no_gap(tmp_path):
         host.run(*rpm, "--upgrade", host.put(package("rpm", 2)))
     assert json.loads(host.out("cat", CONFIG)) == AGENT
 

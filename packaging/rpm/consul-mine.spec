@@ -1,5 +1,6 @@
 # Packs programs that are built already, on any distribution: hence no systemd macros.
 %global unit consul-mine-agent.service
+%global keeper consul-mine-keeper.service
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
@@ -27,16 +28,16 @@ if [ -d /run/systemd/system ]; then
   if [ "$1" -eq 1 ]; then
     systemctl start %{unit} || :
   else
-    systemctl try-restart %{unit} || :
+    systemctl try-restart %{unit} %{keeper} || :
   fi
 fi
 
 %preun
 # Not on an upgrade, where a stop would take the host out of the mine.
 if [ "$1" -eq 0 ]; then
-  systemctl disable %{unit} || :
+  systemctl disable %{unit} %{keeper} || :
   if [ -d /run/systemd/system ]; then
-    systemctl stop %{unit} || :
+    systemctl stop %{unit} %{keeper} || :
   fi
 fi
 
@@ -51,6 +52,8 @@ fi
 /usr/bin/consul-mine
 /usr/bin/consul-mine-agent
 /usr/lib/systemd/system/%{unit}
+/usr/lib/systemd/system/%{keeper}
+/usr/share/consul-mine
 /usr/share/bash-completion/completions/*
 /usr/share/fish/vendor_completions.d/*
 /usr/share/zsh/site-functions/*

@@ -2,10 +2,16 @@ PYTHON ?= python3
 TOOLS := .tools
 VENV := $(TOOLS)/python/bin
 SALT_3006 := salt==3006.29
+SALT_3007 := salt==3007.17
 SALT_3008 := salt==3008.4 saltext-consul
 SALTS := $(TOOLS)/salt3006/.installed $(TOOLS)/salt3008/.installed
+RELEASE := 35fd971
 
-.PHONY: build demo test lint test-rust test-e2e test-salt wheel bench consul clean
+# The tests run the programs that `cargo test` builds anyway, which saves a whole optimised build.
+PYTEST := CONSUL_MINE_BIN=$(CURDIR)/target/debug $(VENV)/pytest
+
+.PHONY: build demo test prepare debug-build system-packages lint test-rust test-unit test-e2e test-salt
+.PHONY: test-release released wheel bench consul clean
 
 build:
 	cargo build --release --locked
@@ -13,32 +19,60 @@ build:
 demo: build consul
 	@$(PYTHON) tests/demo.py
 
-test: lint test-rust test-e2e test-salt
+# Downloads go on while the compiler works, and the linters run while the end-to-end tests wait for sessions.
+test:
+	$(MAKE) -j prepare
+	$(MAKE) test-rust test-unit
+	$(MAKE) -j2 --output-sync lint test-e2e
+	$(MAKE) test-salt
+
+prepare: debug-build system-packages consul $(VENV)/.installed $(SALTS) $(TOOLS)/tofu/.installed
+
+debug-build:
+	cargo build --workspace --all-targets --locked
+
+system-packages:
+	scripts/need-packages ansible-inventory=ansible-core prometheus haproxy ip=iproute2 curl git ssh=openssh-client \
+	  readelf=binutils $(MORE_PACKAGES)
 
 lint: $(VENV)/.installed
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
-	$(VENV)/mypy
+	nice $(VENV)/mypy
+	nice cargo clippy --workspace --all-targets --locked -- -D warnings
 
 test-rust:
-	cargo test --workspace --locked
+	cargo test --workspace --all-targets --locked
+
+test-unit: $(VENV)/.installed $(TOOLS)/salt3008/.installed
+	$(PYTEST) tests/unit
 
 # These mostly wait for sessions to expire, so they run wider than the machine has cores.
-test-e2e: build consul $(VENV)/.installed $(SALTS)
-	scripts/need-packages ansible-inventory=ansible-core prometheus haproxy ip=iproute2 curl
-	$(VENV)/pytest tests/e2e -n 6 --dist worksteal
+test-e2e: prepare
+	$(PYTEST) tests/e2e -n 6 --dist worksteal
 
-test-salt: build consul wheel $(VENV)/.installed $(SALTS)
-	scripts/need-packages haproxy git
-	$(VENV)/pytest tests/salt -n 2 --dist loadgroup
+test-salt: prepare wheel
+	$(PYTEST) tests/salt -n 2 --dist loadgroup
+
+# What takes too long for every change: the last release beside this one, `cargo install`, and `make dist`.
+test-release: prepare released dist
+	scripts/need-packages mmdebstrap qemu-aarch64=qemu-user /usr/aarch64-linux-gnu/lib/libc.so.6=libc6-arm64-cross
+	$(PYTEST) tests/release -n 2 -o timeout=1800
+
+released: $(TOOLS)/released/$(RELEASE)
+
+$(TOOLS)/released/$(RELEASE):
+	rm -rf $(@D) && mkdir -p $(@D)
+	git archive $(RELEASE) | tar -x -C $(@D)
+	cd $(@D) && cargo build --release --locked
+	touch $@
 
 wheel: $(VENV)/.installed
 	rm -rf saltext/build dist/saltext_consul_mine-*.whl
 	$(VENV)/pip wheel --quiet --no-deps --wheel-dir dist ./saltext
 
-bench: build consul $(SALTS)
+bench: build released consul $(SALTS)
 	@scripts/need-packages /usr/bin/time=time
 	@PYTHONPATH=tests $(PYTHON) -m bench $(BENCH_FLAGS)
 
@@ -50,10 +84,20 @@ $(VENV)/.installed: tests/requirements.txt
 	$(VENV)/pip install --quiet --requirement $<
 	touch $@
 
+# Python compiles what is imported, which is a tenth of Salt. The C compiler is for timelib, which Salt hardly uses.
 $(TOOLS)/salt%/.installed:
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet $(SALT_$*)
+	CFLAGS=-O0 $(@D)/bin/pip install --quiet --no-compile $(SALT_$*)
 	touch $@
+
+# With no conda, the Terraform recipe is checked against its protocol alone.
+$(TOOLS)/tofu/.installed:
+	if conda=$$(command -v micromamba || command -v conda); then \
+	  flock $(TOOLS) $$conda create --yes --quiet --prefix $(abspath $(@D)) --override-channels --channel conda-forge \
+	    opentofu=1.11.5 terraform-provider-external=2.4.0 && touch $@; \
+	fi
+
+$(shell mkdir -p $(TOOLS))
 
 clean:
 	rm -rf target dist $(TOOLS)

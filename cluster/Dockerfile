@@ -3,27 +3,7 @@ ARG BASE_IMAGE
 ARG CONSUL_IMAGE
 ARG RUST_IMAGE
 
-FROM ${CONSUL_IMAGE} AS consul
-
-FROM ${RUST_IMAGE} AS programs
-COPY . /source
-# The tests give an image that has the programs already.
-RUN test -d /programs || { \
-      cd /source \
-      && cargo build --release --locked --package consul-mine --package consul-mine-agent \
-      && install -D -t /programs target/release/consul-mine target/release/consul-mine-agent; \
-    }
-
-# Gathered here, because a step costs far more on top of the large image below.
-FROM scratch AS files
-COPY --from=consul /bin/consul /usr/local/bin/
-COPY --from=programs /programs /usr/local/bin/
-COPY cluster /opt/cluster
-COPY LICENSE /opt/
-COPY saltext /opt/saltext
-COPY states /opt/states
-
-FROM ${BASE_IMAGE}
+FROM ${BASE_IMAGE} AS salt
 ENV PATH=/opt/cluster/bin:/opt/salt/bin:/usr/local/bin:/usr/sbin:/usr/bin \
     CONSUL_HTTP_ADDR=https://127.0.0.1:8501 \
     CONSUL_HTTP_TOKEN_FILE=/secrets/token \
@@ -39,5 +19,27 @@ RUN export DEBIAN_FRONTEND=noninteractive \
     && CFLAGS=-O0 pip install --quiet --no-cache-dir salt==3008.4 \
     && apt-get purge -qq --yes --autoremove gcc python3-dev \
     && rm -rf /var/lib/apt/lists/*
+
+FROM ${CONSUL_IMAGE} AS consul
+
+FROM ${RUST_IMAGE} AS programs
+COPY . /source
+# The tests give an image that has the programs already.
+RUN test -d /programs || { \
+      cd /source \
+      && cargo build --release --locked --package consul-mine --package consul-mine-agent \
+      && install -D -t /programs target/release/consul-mine target/release/consul-mine-agent; \
+    }
+
+# Gathered here, because a step costs far more on top of the large image.
+FROM scratch AS files
+COPY --from=consul /bin/consul /usr/local/bin/
+COPY --from=programs /programs /usr/local/bin/
+COPY cluster /opt/cluster
+COPY LICENSE /opt/
+COPY saltext /opt/saltext
+COPY states /opt/states
+
+FROM salt
 COPY --from=files / /
 RUN pip install --quiet --no-cache-dir /opt/saltext

@@ -1,7 +1,13 @@
-.PHONY: test-cluster
+.PHONY: test-cluster prepare-cluster base-image
+
+prepare-cluster: MORE_PACKAGES := mmdebstrap man=man-db zsh fish rpmbuild=rpm
+prepare-cluster: prepare base-image
+
+# The slow layers, which hold none of our code, so that they can be built while it compiles.
+base-image: system-packages
+	cd tests && $(PYTHON) -m cluster.images
 
 # Each file has containers of its own and mostly waits, so they all run at once.
-# The time limit leaves out the fixtures, which may have to build the images.
-test-cluster: deb rpm consul $(VENV)/.installed
-	scripts/need-packages mmdebstrap ip=iproute2 man=man-db zsh fish
-	$(VENV)/pytest tests/cluster tests/packaging -n 4 --dist loadfile -o timeout_func_only=true -o timeout=600
+# The time limit leaves out the fixtures, which have to build the images.
+test-cluster: prepare-cluster
+	$(PYTEST) tests/cluster tests/packaging -n 5 --dist loadfile -o timeout_func_only=true -o timeout=600

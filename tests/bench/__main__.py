@@ -1,12 +1,14 @@
 """Measure consul-mine on real Consul. Progress goes to standard error, and Markdown to standard output."""
 
 import argparse
+import importlib
 import tempfile
 from pathlib import Path
 
-from bench import agent, queries, soak
+from harness import RELEASED_BIN
 
-PARTS = ["queries", "agent", "soak"]
+# Each is a module with `report(folder, options)`.
+PARTS = ["queries", "watches", "keeper", "agent", "grant", "jinja", "soak"]
 
 
 def main() -> None:
@@ -16,15 +18,11 @@ def main() -> None:
     parser.add_argument("--no-salt", action="store_true", help="leave out Salt's mine, which takes longest")
     parser.add_argument("--soak-seconds", type=int, default=300)
     parser.add_argument("--chart", type=Path, help="write the chart of the queries to this SVG file")
-    args = parser.parse_args()
-    for part in args.only or PARTS:
-        with tempfile.TemporaryDirectory() as name:
-            if part == "queries":
-                queries.report(Path(name), args.hosts, not args.no_salt, args.chart)
-            elif part == "agent":
-                agent.report(Path(name))
-            else:
-                soak.report(Path(name), args.hosts, args.soak_seconds)
+    parser.add_argument("--released", type=Path, default=RELEASED_BIN, help="the programs to compare with")
+    options = parser.parse_args()
+    for part in options.only or PARTS:
+        with tempfile.TemporaryDirectory() as folder:
+            importlib.import_module(f"bench.{part}").report(Path(folder), options)
 
 
 main()

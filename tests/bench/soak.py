@@ -1,5 +1,6 @@
 """A whole fleet at the default TTL, with readers, and then a wipe."""
 
+import argparse
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -30,7 +31,8 @@ def keep_reading(mine: Mine, seconds: int, target: list[str]) -> list[tuple[bool
     return outcomes
 
 
-def report(folder: Path, hosts: int, seconds: int) -> None:
+def report(folder: Path, options: argparse.Namespace) -> None:
+    hosts, seconds = options.hosts, options.soak_seconds
     file = make_fleet(folder, hosts)
     with Mine(folder) as mine:
         progress(f"publishing {hosts} hosts at the default TTL")

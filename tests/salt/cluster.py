@@ -8,7 +8,7 @@ import yaml
 
 from harness import BIN, Agent, clean_env, free_port, wait_for
 
-from .rig import ADDRESSES, HERE, PATIENCE, STATES, Role, answer, words
+from .rig import ADDRESSES, HERE, PATIENCE, STATES, Named, Role, answer, words
 
 # Notes what Salt gives a program, and then is that program.
 _RECORDER = """#!/bin/bash
@@ -16,6 +16,11 @@ echo "$*" >>{folder}/arguments
 [ "$1" = import ] && exec {program} "$@" <<<"$(tee -a {folder}/imports; echo >>{folder}/imports)"
 exec {program} "$@"
 """
+
+
+def _in_jinja(function, *args):
+    named = args[-1] if args and isinstance(args[-1], Named) else {}
+    return f"salt[{json.dumps(function)}](*{list(args[:-1] if named else args)!r}, **{named!r})"
 
 
 class Cluster:
@@ -64,6 +69,7 @@ class Cluster:
             **({"worker_threads": 3} if self.version == "3006" else {"worker_pools": pool}),
             interface="127.0.0.1",
             auto_accept=True,
+            ext_pillar=[{"consul_mine": {}}],
             timeout=PATIENCE,
             gather_job_timeout=1,
             file_roots={"base": [str(STATES)], "tests": [str(HERE / "states"), str(STATES)]},
@@ -78,7 +84,7 @@ class Cluster:
             self.version,
             self.folder / name,
             "minion",
-            self.env,
+            {**self.env, "MINION": name},
             id=name,
             master="127.0.0.1",
             master_port=self.ports["ret_port"],
@@ -161,7 +167,7 @@ class Cluster:
 
     def each(self, *calls, on="web1"):
         """The results of several calls, each (function, *args), made in one job."""
-        template = "{{ [" + ", ".join(f"salt[{json.dumps(f)}](*{a!r})" for f, *a in calls) + "] | json }}"
+        template = "{{ [" + ", ".join(_in_jinja(*call) for call in calls) + "] | json }}"
         return self.call(
             "slsutil.renderer", on=on, string=json.dumps(template), default_renderer="jinja|json"
         )

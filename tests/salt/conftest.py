@@ -7,6 +7,20 @@ from .cluster import Cluster
 VERSIONS = [pytest.param(version, marks=pytest.mark.xdist_group(version)) for version in ("3006", "3008")]
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "only_salt(version): Salt's version does not matter, so run on this one"
+    )
+
+
+def pytest_collection_modifyitems(items):
+    def is_wanted(item):
+        only = item.get_closest_marker("only_salt")
+        return only is None or only.args[0] == item.callspec.params["version"]
+
+    items[:] = filter(is_wanted, items)
+
+
 @pytest.fixture(scope="session", params=VERSIONS)
 def version(request):
     return request.param

@@ -29,6 +29,10 @@ class Family(Daemon):
             self.process = None
 
 
+class Named(dict):
+    """Keyword arguments, as the last item of a call."""
+
+
 def answer(done):
     assert done.returncode == 0, done.stdout + done.stderr
     return json.loads(done.stdout)

@@ -4,6 +4,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from harness import wait_for
 
 from .rig import PATIENCE
@@ -40,3 +42,21 @@ def test_events_name_who_joined_changed_and_left(cluster):
     finally:
         agent.stop()
     assert "web9" not in cluster.next_event(seen, left=["web9"])["hosts"]
+
+
+@pytest.mark.only_salt("3008")
+def test_a_host_that_leaves_while_the_engine_is_away_is_named_afterwards(cluster):
+    seen = len(cluster.events())
+    agent = cluster.mine.agent("web8", grains={"role": "web"})
+    try:
+        cluster.next_event(seen, joined=["web8"])
+        [watcher] = watchers(cluster.daemons["master"])
+        engine = int(Path(f"/proc/{watcher}/stat").read_text().rpartition(")")[2].split()[1])
+        os.kill(engine, signal.SIGSTOP)
+    finally:
+        agent.stop()
+    # The master starts it again.
+    os.kill(engine, signal.SIGKILL)
+    os.kill(watcher, signal.SIGKILL)
+    event = cluster.next_event(seen, initial=True)
+    assert (event["left"], event["joined"]) == (["web8"], ["web1", "web2"])

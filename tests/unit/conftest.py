@@ -1,5 +1,6 @@
 """Tests of the extension that need no daemon. They import it, and Salt 3008 from its own environment."""
 
+import importlib
 import sys
 
 import pytest
@@ -9,6 +10,13 @@ from harness import ROOT, TOOLS
 sys.path.insert(0, str(ROOT / "saltext/src"))
 # Last, so that pytest keeps its own packages. A real package still beats the folder tests/salt.
 sys.path.extend(map(str, TOOLS.glob("salt3008/lib/python*/site-packages")))
+
+# Salt adds an import hook of a kind that pytest's own importing trips over.
+_hooks = list(sys.meta_path)
+_logging = importlib.import_module("salt._logging")
+sys.meta_path[:] = _hooks
+# It would keep every record, and print them all at exit.
+_logging.shutdown_temp_handler()
 
 
 @pytest.fixture

@@ -20,19 +20,24 @@ class Scope:
     include_down: bool = False
     strict: bool = False
     datacenters: tuple[str, ...] = ()
-    allow_partial: bool = False
+    # None leaves it to query.yaml.
+    allow_partial: bool | None = None
+    skip_empty: bool = False
 
     @classmethod
-    def of(cls, node: Node, strict: object, datacenter: object, allow_partial: object) -> Scope:
+    def of(
+        cls, node: Node, strict: object, datacenter: object, allow_partial: object, skip_empty: object
+    ) -> Scope:
         """A call's arguments, over the options of the same names."""
         if datacenter is None:
             datacenter = node.option("consul_mine:datacenter")
         if allow_partial is None:
             allow_partial = node.option("consul_mine:allow_partial")
         return cls(
+            skip_empty=settings.boolean("skip_empty", skip_empty),
             strict=settings.boolean("strict", strict),
             datacenters=tuple(settings.names("datacenter", datacenter)),
-            allow_partial=settings.boolean("allow_partial", allow_partial),
+            allow_partial=None if allow_partial is None else settings.boolean("allow_partial", allow_partial),
         )
 
     def host_flags(self) -> list[str]:
@@ -42,12 +47,17 @@ class Scope:
             flags.append("--include-down")
         if self.datacenters:
             flags.append(f"--datacenter={','.join(self.datacenters)}")
-        if self.allow_partial:
-            flags.append("--allow-partial")
+        if self.allow_partial is not None:
+            flags.append(f"--allow-partial={str(self.allow_partial).lower()}")
         return flags
 
     def flags(self) -> list[str]:
-        return ["--strict", *self.host_flags()] if self.strict else self.host_flags()
+        flags = self.host_flags()
+        if self.strict:
+            flags.append("--strict")
+        if self.skip_empty:
+            flags.append("--skip-empty")
+        return flags
 
 
 @dataclass(frozen=True)

@@ -27,11 +27,11 @@ def get(
     strict: object = None,
     datacenter: object = None,
     allow_partial: object = None,
+    skip_empty: object = None,
 ) -> dict[str, Any]:
     """`consul_mine.get`, with its arguments as the caller wrote them."""
-    question = replace(
-        Question.parse(tgt, fun, tgt_type), scope=Scope.of(node, strict, datacenter, allow_partial)
-    )
+    scope = Scope.of(node, strict, datacenter, allow_partial, skip_empty)
+    question = replace(Question.parse(tgt, fun, tgt_type), scope=scope)
     if include_down is None:
         rules = Rules.of(node)
         with_down = [function for function in question.functions if rules.includes_down(tgt, function)]
@@ -78,6 +78,8 @@ def answer(
     merged = {}
     for function in question.functions:
         hosts = {**from_salt.get(function, {}), **report.values[function], **granted.get(function, {})}
+        if question.scope.skip_empty:
+            hosts = {host: value for host, value in hosts.items() if value not in (None, "", [], {})}
         merged[function] = {host: hosts[host] for host in sorted(hosts) if host not in left_out}
         if not minimum.time_left:
             gaps.warn(node, question, function, hosts, report.restricted[function])

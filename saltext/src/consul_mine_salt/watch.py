@@ -22,7 +22,8 @@ from consul_mine_salt.settings import boolean
 log = logging.getLogger(__name__)
 
 _FLAGS = {"min_hosts": "--min-hosts", "settle": "--settle", "grace": "--grace"}
-_KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, "include_down", "strict", "datacenter", "allow_partial")
+_SCOPE = ("strict", "datacenter", "allow_partial", "skip_empty")
+_KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, "include_down", *_SCOPE)
 # Where the formula keeps the token that pillar carries.
 _GRANTED_TOKEN = "/etc/consul-mine/token"
 _FIRST_RETRY, _LAST_RETRY = 1, 60
@@ -38,9 +39,7 @@ class Watch:
         if unknown := sorted(map(str, settings.keys() - _KEYS)):
             raise MineError(f"the watch {name} has the unknown key {unknown[0]}; use {', '.join(_KEYS)}")
         self.name = name
-        scope = Scope.of(
-            node, settings.get("strict"), settings.get("datacenter"), settings.get("allow_partial")
-        )
+        scope = Scope.of(node, **{key: settings.get(key) for key in _SCOPE})
         scope = replace(scope, include_down=boolean("include_down", settings.get("include_down")))
         question = Question.parse(settings["tgt"], settings["fun"], settings.get("tgt_type"))
         self._question = replace(question, scope=scope)

@@ -12,7 +12,7 @@ from consul_mine_salt.upgrade import forget_replaced_modules
 
 forget_replaced_modules()
 
-from consul_mine_salt import read, service, stock
+from consul_mine_salt import read, service, stock, token_needs
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import retcode_on_failure
 from consul_mine_salt.node import Node
@@ -157,6 +157,19 @@ def valid() -> Any:
         salt '*' consul_mine.valid
     """
     return stock.module(_node()).valid()
+
+
+def needs() -> dict[str, Any]:
+    """Return the names that this minion's token must cover. The runner ``consul_mine.grant`` asks this.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt web1 consul_mine.needs
+    """
+    with retcode_on_failure(__context__):
+        return token_needs.of_minion(_node())
 
 
 def drain(reason: str | None = None, duration: str | float | None = None, **kwargs: Any) -> bool:

@@ -94,8 +94,11 @@ def wait_for(
     wait: str | float = "5m",
     exclude_minion: bool = False,
     include_down: bool = False,
+    skip_empty: bool = False,
 ) -> dict[str, Any]:
     """Wait until ``min_hosts`` live hosts of ``tgt`` (by default ``name``) have ``mine_function``.
+
+    With ``skip_empty``, a value such as ``[]`` does not count.
 
     .. code-block:: yaml
 
@@ -115,6 +118,7 @@ def wait_for(
         tgt_type,
         exclude_minion=exclude_minion,
         include_down=include_down,
+        skip_empty=skip_empty,
     )
     try:
         question, minimum = Question.parse(target, mine_function, tgt_type), MinHosts.parse(min_hosts, wait)

@@ -1,0 +1,31 @@
+"""Waiting for a host to be ready."""
+
+import json
+import time
+
+import pytest
+
+from consul_mine_salt import programs, service
+from consul_mine_salt.errors import MineError, TooOld
+
+
+@pytest.fixture
+def wait_with(make_node, fake_program):
+    def wait(status):
+        fake_program(programs.AGENT, f"echo '{json.dumps(status)}'; exit 1")
+        service.wait_until_ready(make_node(), 0)
+
+    return wait
+
+
+def test_only_a_pass_after_the_call_counts(wait_with):
+    wait_with({"ready": {"passing": True, "passed_at": time.time() + 600}})
+    with pytest.raises(MineError, match="has not passed again"):
+        wait_with({"ready": {"passing": True, "passed_at": time.time()}})
+
+
+def test_a_host_with_no_check_is_not_taken_for_ready(wait_with):
+    with pytest.raises(MineError, match="has no readiness check"):
+        wait_with({"ready": None})
+    with pytest.raises(TooOld):
+        wait_with({"published": True})

@@ -46,6 +46,10 @@ class Node:
         return not self.is_master and self.opts["file_client"] == "local"
 
     def option(self, key: str) -> Any:
+        # config.get parses YAML at each miss, which would be most of the time of a mine.get.
+        sources = (self.opts, self.grains, self.pillar, self.pillar.get("master", {}))
+        if not any(_may_hold(source, key) for source in sources):
+            return None
         if self.is_runner:
             return salt.utils.data.traverse_dict_and_list(self.opts, key)
         # While the master renders pillar, the grains and the pillar are a minion's, which must not
@@ -63,3 +67,14 @@ class Node:
             return Mode(name)
         except ValueError:
             raise MineError(f"consul_mine:mode is {name!r}; use stock, mirror or consul") from None
+
+
+def _may_hold(source: object, key: str) -> bool:
+    for name in key.split(":"):
+        if not isinstance(source, Mapping):
+            # Salt also looks inside a list of mappings.
+            return isinstance(source, list)
+        if name not in source:
+            return False
+        source = source[name]
+    return True

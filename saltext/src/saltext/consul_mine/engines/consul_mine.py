@@ -86,7 +86,7 @@ def _node() -> Node:
     # A minion starts its engines before it has its pillar or has found its master.
     _leave_inherited_loop()
     minion = salt.minion.SMinion(copy.deepcopy(dict(__opts__)))
-    return Node(minion.opts, minion.functions, {})
+    return Node(minion.opts, minion.functions, {}, minion.opts["grains"], minion.opts["pillar"])
 
 
 def _leave_inherited_loop() -> None:

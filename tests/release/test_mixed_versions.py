@@ -1,4 +1,4 @@
-"""The last release and today's code in one fleet: each agent, query program and extension with the other's."""
+"""The last release beside today's code: each agent, query program and extension with the other's."""
 
 import json
 import signal

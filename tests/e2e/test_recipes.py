@@ -1,14 +1,16 @@
 """docs/recipes.md, with the real tools. The one for `salt -L` is in tests/salt."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 
 from harness import TOOLS, Daemon, Mine, free_port, run, wait_for
 from harness.recipes import save_recipe
 
-TOFU = TOOLS / "tofu"
+TOFU = Path(os.environ.get("TOFU_PREFIX", TOOLS / "tofu"))
 INJECTION = "x 203.0.113.9:22\n  ProxyCommand {{ id }} #"
 
 
@@ -78,12 +80,11 @@ def test_opentofu_reads_the_external_source(envs, tmp_path):
     save_recipe("Terraform and OpenTofu", tmp_path / "main.tf")
     # With this, it needs no `init`, and so no network.
     provider = next(TOFU.rglob("terraform-provider-external_v*")).parent
-    (tmp_path / ".tofurc").write_text(
+    (tmp_path / "tofurc").write_text(
         f'provider_installation {{\n dev_overrides {{\n "hashicorp/external" = "{provider}"\n }}\n}}\n'
     )
-    good, bad, down = (
-        run(TOFU / "bin/tofu", "apply", "-auto-approve", "-no-color", env=env, cwd=tmp_path) for env in envs
-    )
+    apply = ["env", "TF_CLI_CONFIG_FILE=tofurc", TOFU / "bin/tofu", "apply", "-auto-approve", "-no-color"]
+    good, bad, down = (run(*apply, env=env, cwd=tmp_path) for env in envs)
     assert (good.returncode, bad.returncode, down.returncode) == (0, 1, 1), good.stderr
     assert "no address" in bad.stderr and "cannot reach Consul" in down.stderr
     outputs = json.loads((tmp_path / "terraform.tfstate").read_text())["outputs"]

@@ -94,7 +94,9 @@ def test_from_no_tokens_to_a_retired_host(cluster, everyone, tmp_path):
         assert grant(master, "retire=True")["to_retire"] == []
         second = tokens(cluster, "consul-mine-")
         assert len(second) == len(HOSTS) and not second & first
-        assert salt(master, "*", "mine.send", "role", "mine_function=test.echo", "text=x").keys() == set(HOSTS)
+        assert salt(master, "*", "mine.send", "role", "mine_function=test.echo", "text=x").keys() == set(
+            HOSTS
+        )
         assert cluster.answer("get", "*", "role") == dict.fromkeys(HOSTS, "x")
         assert all(read.answer == everyone for read in reader.reads())
 

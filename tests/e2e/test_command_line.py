@@ -170,3 +170,9 @@ def test_an_answer_larger_than_the_buffer_comes_whole(mine):
     assert mine.query(*words, "--out", "lines").stdout.split() == [
         m for value in values.values() for m in value
     ]
+
+
+def test_nodegroups_may_be_a_list_of_mappings(mine, tmp_path):
+    (tmp_path / "groups").write_text("nodegroups:\n  - web: 'web*'\n  - db: G@role:db\n")
+    for flag in ("--nodegroups", "--config"):
+        assert mine.hosts("-N", "db", flag, tmp_path / "groups") == ["db1"]

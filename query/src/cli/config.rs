@@ -6,7 +6,7 @@ use consul_mine_cli::Failure;
 use consul_mine_client::Settings;
 use consul_mine_layout::{Prefix, SecretNames};
 use consul_mine_read::Datacenters;
-use consul_mine_target::Nodegroups;
+use consul_mine_target::{Nodegroups, read_nodegroups};
 use serde::Deserialize;
 
 use super::messages::warn;
@@ -20,6 +20,7 @@ pub struct Config {
     pub consul: Settings,
     pub datacenter: Datacenters,
     pub allow_partial: bool,
+    #[serde(deserialize_with = "read_nodegroups")]
     pub nodegroups: Nodegroups,
     secret_grains: Option<Vec<String>>,
 }
@@ -27,6 +28,7 @@ pub struct Config {
 /// A Salt master's config, of which one key matters here.
 #[derive(Deserialize)]
 struct NodegroupsFile {
+    #[serde(deserialize_with = "read_nodegroups")]
     nodegroups: Nodegroups,
 }
 

@@ -8,12 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import salt.client
 import salt.utils.master
-import salt.utils.minions
-from salt.exceptions import SaltException
 
-from consul_mine_salt import programs, settings, token_needs
+from consul_mine_salt import minions, programs, settings, token_needs
 from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.node import Node
 from consul_mine_salt.token_store import TokenStore
@@ -45,21 +42,21 @@ def grant(
         raise MineError("rotate first, let the minions take their new tokens, and only then retire")
     env = _acl_environment(node)
     targeted = _targeted(node, tgt, tgt_type)
-    replies = _call(node, targeted, "consul_mine.needs")
+    replies = _ask_for_needs(node, targeted)
     hosts = _needs(node, targeted, replies, settings.names("names", names))
     flags = ["--test"] if test else []
     outcomes = _run_grant(node, hosts, [*flags, "--rotate"] if rotate else flags, env)
     changed = _store(node, outcomes, test)
     if changed and not test:
-        _call(node, changed, "saltutil.refresh_pillar", wait=True)
+        minions.ask(node, changed, "list", "saltutil.refresh_pillar", wait=True)
     if retire:
         _retire(node, outcomes, hosts, replies, flags, env)
     return _summary(outcomes, test)
 
 
-def revoke(node: Node, minions: object, test: object = False) -> dict[str, Any]:
+def revoke(node: Node, hosts: object, test: object = False) -> dict[str, Any]:
     """Takes ids and never a target, since the keys are often deleted already."""
-    ids = list(map(str, minions)) if isinstance(minions, list) else settings.names("the id", minions)
+    ids = list(map(str, hosts)) if isinstance(hosts, list) else settings.names("the id", hosts)
     test = settings.boolean("test", test)
     arguments = [*(["--test"] if test else []), "--", *ids]
     wait = _SECONDS_FOR_A_HOST * len(ids)
@@ -111,41 +108,33 @@ def _acl_environment(node: Node) -> dict[str, str]:
     return {"CONSUL_HTTP_TOKEN": str(token)}
 
 
-def _matching(node: Node, tgt: object, tgt_type: str) -> dict[str, Any]:
-    # Greedy matching would take in every minion whose grains the master has not seen.
-    return dict(salt.utils.minions.CkMinions(node.opts).check_minions(tgt, tgt_type, greedy=False))
-
-
 def _with_agents(node: Node) -> set[str]:
     """The accepted minions, less those that the master's config calls agentless."""
-    accepted = set(_matching(node, "*", "glob")["minions"])
-    agentless = node.option("consul_mine:agentless")
-    return accepted - set(_matching(node, agentless, "compound")["minions"]) if agentless else accepted
+    accepted = set(minions.matching(node, "*", "glob"))
+    if agentless := node.option("consul_mine:agentless"):
+        return accepted.difference(minions.matching(node, agentless, "compound", greedy=False))
+    return accepted
 
 
 def _targeted(node: Node, tgt: object, tgt_type: str) -> list[str]:
-    matched = _matching(node, str(tgt) if isinstance(tgt, int) else tgt, tgt_type)
-    if matched.get("missing"):
-        raise MineError(f"the master has accepted no key of {', '.join(sorted(matched['missing']))}")
-    targeted = sorted(_with_agents(node).intersection(matched["minions"]))
+    matched = minions.matching(node, str(tgt) if isinstance(tgt, int) else tgt, tgt_type, greedy=False)
+    if tgt_type == "list" and (unknown := set(settings.names("the target", tgt)).difference(matched)):
+        raise MineError(f"the master has accepted no key of {', '.join(sorted(unknown))}")
+    targeted = sorted(_with_agents(node).intersection(matched))
     if not targeted:
         raise MineError(f"no minion matches {tgt!r}")
     return targeted
 
 
-def _call(node: Node, minions: Sequence[str], function: str, **arguments: object) -> Table:
-    """The replies that are mappings. A minion that is down, or lacks the function, has none."""
-    try:
-        with salt.client.get_local_client(node.opts["conf_file"]) as client:
-            replies = client.cmd(list(minions), function, tgt_type="list", kwarg=arguments)
-    except SaltException as error:
-        raise MineError(f"could not run {function} on the minions: {error}") from None
-    return {minion: reply for minion, reply in replies.items() if isinstance(reply, dict)}
+def _ask_for_needs(node: Node, ids: list[str]) -> Table:
+    """A minion that is down, or lacks the extension, has no reply."""
+    returns = minions.ask(node, ids, "list", "consul_mine.needs")
+    return {minion: reply.value for minion, reply in returns.items() if isinstance(reply.value, dict)}
 
 
-def _needs(node: Node, minions: Sequence[str], replies: Table, names: Sequence[str]) -> Table:
+def _needs(node: Node, ids: list[str], replies: Table, names: Sequence[str]) -> Table:
     cache = salt.utils.master.MasterPillarUtil(
-        list(minions), "list", grains_fallback=False, pillar_fallback=False, opts=node.opts
+        ids, "list", grains_fallback=False, pillar_fallback=False, opts=node.opts
     )
     grains, pillars, mines = (
         cache.get_minion_grains(),
@@ -159,7 +148,7 @@ def _needs(node: Node, minions: Sequence[str], replies: Table, names: Sequence[s
             pillars.get(minion) or {},
             [*names, *(mines.get(minion) or {})],
         )
-        for minion in minions
+        for minion in ids
     }
 
 

@@ -1,12 +1,19 @@
-# Withdraws the host from the mine, and removes the agent with its config and its state.
+# Withdraws the host from the mine, and removes the agent with its config, its token and its state.
+{%- import "consul_mine/dist.jinja" as dist with context %}
+
 consul-mine-service-stopped:
   service.dead:
     - name: consul-mine-agent
     - enable: false
 
 consul-mine-package-removed:
+  {%- if dist.is_used and dist.kind == "tarball" %}
+  file.absent:
+    - names: {{ dist.tarball_files | json }}
+  {%- else %}
   pkg.purged:
     - name: consul-mine
+  {%- endif %}
     - require:
         - service: consul-mine-service-stopped
 
@@ -14,6 +21,8 @@ consul-mine-files-removed:
   file.absent:
     - names:
         - /etc/consul-mine/agent.yaml
+        - /etc/consul-mine/token
+        - /etc/systemd/system/consul-mine-agent.service.d/formula-user.conf
         - /var/lib/consul-mine
     - require:
-        - pkg: consul-mine-package-removed
+        - consul-mine-package-removed

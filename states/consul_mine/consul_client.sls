@@ -1,9 +1,18 @@
 # A Consul client that leaves the cluster when it is stopped ends its sessions, so each routine
-# restart of it would drop the host from the mine. Consul reads this file when it next starts.
+# restart of it would drop the host from the mine. Units stop it with SIGTERM or with SIGINT, and
+# each has a setting. Consul reads its files when it next starts, by name, and the last one wins.
 {%- set folder = salt["pillar.get"]("consul_mine:consul_config_dir", "/etc/consul.d") %}
 
 consul-mine-consul-client:
   file.managed:
-    - name: {{ (folder ~ "/consul-mine.hcl") | json }}
-    - contents: leave_on_terminate = false
+    - name: {{ (folder ~ "/zz-consul-mine.hcl") | json }}
+    - contents:
+        - leave_on_terminate = false
+        - skip_leave_on_interrupt = true
     - mode: "0644"
+
+consul-mine-consul-client-former-name:
+  file.absent:
+    - name: {{ (folder ~ "/consul-mine.hcl") | json }}
+    - require:
+        - file: consul-mine-consul-client

@@ -1,7 +1,10 @@
-{%- set package = salt["pillar.get"]("consul_mine:package") or {} %}
+{%- from "consul_mine/dist.jinja" import is_used as from_dist, package with context %}
 
 include:
   - .config
+{%- if from_dist %}
+  - .dist
+{%- else %}
 
 consul-mine-package:
   pkg.installed:
@@ -17,3 +20,4 @@ consul-mine-package:
     # The package starts the agent, which must know its id and its secret grains by then.
     - require:
         - file: consul-mine-config
+{%- endif %}

@@ -1,17 +1,30 @@
-# Publishes pillar's consul_mine:present and withdraws consul_mine:absent. Needs the extension.
+# Publishes pillar's consul_mine:present, and withdraws consul_mine:absent.
+# With the extension, Salt's own mine is written too. Without it, the agent alone is enough.
+{%- from "consul_mine/populate/agent.jinja" import agent_absent, agent_present %}
+{%- set has_extension = "consul_mine.send" in salt %}
+
 {%- for name, arguments in (salt["pillar.get"]("consul_mine:present") or {}).items() %}
 
 {{ ("consul-mine-present-" ~ name) | json }}:
+  {%- if has_extension %}
   consul_mine.present:
     - name: {{ name | json }}
     {%- for key, value in (arguments or {}).items() %}
     - {{ key }}: {{ value | json }}
     {%- endfor %}
+  {%- else %}
+  {{- agent_present(name | string, {} if arguments is none else arguments, saltenv) }}
+  {%- endif %}
 {%- endfor %}
 
-{%- for name in salt["pillar.get"]("consul_mine:absent") or [] %}
+{%- set absent = salt["pillar.get"]("consul_mine:absent") or [] %}
+{%- for name in ([absent] if absent is string else absent) %}
 
 {{ ("consul-mine-absent-" ~ name) | json }}:
+  {%- if has_extension %}
   consul_mine.absent:
     - name: {{ name | json }}
+  {%- else %}
+  {{- agent_absent(name | string) }}
+  {%- endif %}
 {%- endfor %}

@@ -9,9 +9,33 @@ consul-mine-config-check:
     # 1 is a function that fails, which may mend later in this run.
     - success_retcodes: [1]
     - require:
-        - pkg: consul-mine-package
+        - consul-mine-package
     - onchanges:
         - file: consul-mine-config
+{%- set user = salt["pillar.get"]("consul_mine:user", "root") %}
+
+# Only the agent's own user and root can talk to it, so it runs as the minion does.
+consul-mine-service-user:
+  {%- if user == "root" %}
+  file.absent:
+  {%- else %}
+  file.managed:
+    - contents: {{ ["[Service]", "User=" ~ user] | json }}
+    - mode: "0644"
+    - makedirs: true
+  {%- endif %}
+    - name: /etc/systemd/system/consul-mine-agent.service.d/formula-user.conf
+    - require_in:
+        - consul-mine-package
+
+consul-mine-service-user-applied:
+  cmd.run:
+    - name: systemctl daemon-reload && systemctl try-restart consul-mine-agent
+    - onlyif: test -d /run/systemd/system
+    - require:
+        - cmd: consul-mine-config-check
+    - onchanges:
+        - file: consul-mine-service-user
 
 consul-mine-service:
   service.running:
@@ -19,8 +43,9 @@ consul-mine-service:
     - enable: true
     - reload: true
     - require:
-        - pkg: consul-mine-package
+        - consul-mine-package
         - cmd: consul-mine-config-check
+        - cmd: consul-mine-service-user-applied
     - watch:
         - file: consul-mine-config
 
@@ -33,6 +58,6 @@ consul-mine-first-update:
     - require:
         - service: consul-mine-service
     - onchanges:
-        - pkg: consul-mine-package
+        - consul-mine-package
         - service: consul-mine-service
 {%- endif %}

@@ -106,8 +106,8 @@ def test_the_examples_let_only_names_and_addresses_through(cluster, tmp_path):
     ]
     assert run("haproxy", "-c", "-f", config, env=cluster.env).returncode == 0
 
-    client_setting = tmp_path / "consul-mine.hcl"
-    assert client_setting.read_text() == "leave_on_terminate = false\n"
+    client_setting = tmp_path / "zz-consul-mine.hcl"
+    assert client_setting.read_text() == "leave_on_terminate = false\nskip_leave_on_interrupt = true\n"
     consul, _, _, consul_config = cluster.mine.consul.command
     assert run(consul, "validate", consul_config, client_setting).returncode == 0
 

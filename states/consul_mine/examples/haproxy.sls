@@ -1,4 +1,5 @@
 # An HAProxy config with one server for each web host. The settings are in pillar.example.
+{%- from "consul_mine/examples/addresses.jinja" import first_addresses %}
 {%- set settings = salt["pillar.get"]("consul_mine:haproxy") or {} %}
 {%- set hosts = salt["mine.get"](
       settings.get("tgt", "role:web"),
@@ -13,7 +14,7 @@ consul-mine-haproxy-config:
     - source: salt://consul_mine/examples/haproxy.cfg.jinja
     - template: jinja
     - context:
-        hosts: {{ hosts | json }}
+        addresses: {{ first_addresses(hosts) }}
         bind: {{ settings.get("bind", "*:80") | json }}
         port: {{ settings.get("port", 8080) | json }}
     - check_cmd: haproxy -c -f

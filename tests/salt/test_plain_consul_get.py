@@ -1,0 +1,125 @@
+"""Publishing with the agent alone and reading with Salt's own consul.get, on a minion with no extension."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from harness import BIN, ROOT, clean_env
+
+from .rig import STATES, Masterless, answer, failure, outcomes
+
+# Notes each command line that the agent is given.
+_RECORDER = '#!/bin/sh\necho "$*" >>{log}\nexec {program} "$@"\n'
+
+
+@pytest.fixture
+def minion(version, mine, tmp_path):
+    recorder = tmp_path / "bin/consul-mine-agent"
+    recorder.parent.mkdir()
+    recorder.write_text(_RECORDER.format(log=tmp_path / "arguments", program=BIN / recorder.name))
+    recorder.chmod(0o755)
+    agent = mine.agent("solo")
+    made = Masterless(
+        version,
+        tmp_path / "m",
+        {**clean_env(), "PATH": f"{recorder.parent}:/usr/bin:/bin"},
+        [tmp_path, STATES],
+        consul={"url": mine.consul.url},
+        consul_mine={"state_dir": str(agent.state_dir)},
+        grains={"db": {"user": "app", "password": "hidden"}},
+    )
+    made.agent = agent
+    return made
+
+
+def populate(minion, test=False, **settings):
+    return minion.salt_call(
+        "state.apply", "consul_mine.populate", test=test, pillar={"consul_mine": settings}
+    )
+
+
+def results(done):
+    """{name: (result, whether it changed)}"""
+    states = outcomes(json.loads(done.stdout)["local"])
+    return {name.split("-", 3)[3]: (result, bool(changes)) for name, (result, changes) in states.items()}
+
+
+def test_the_lines_of_the_readme_run(minion, tmp_path):
+    section = (ROOT / "README.md").read_text().split("\n## With no extension\n")[1].split("\n## ")[0]
+    pillar, template = (re.search(rf"```{kind}\n(.*?)```", section, re.S)[1] for kind in ("yaml", "jinja"))
+    assert "salt['consul.get']" in template and "state.apply consul_mine.populate" in section
+    (tmp_path / "releases.jinja").write_text(template)
+    file = {"file.managed": [{"source": "salt://releases.jinja"}, {"template": "jinja"}]}
+    (tmp_path / "read.sls").write_text(json.dumps({str(tmp_path / "releases"): file}))
+
+    assert "cannot read the releases" in failure(minion.salt_call("state.apply", "read"))
+    minion.call("state.apply", "consul_mine.populate,read", pillar=yaml.safe_load(pillar))
+    assert (tmp_path / "releases").read_text() == 'solo runs "1.4.2"\n'
+
+
+def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mine, tmp_path):
+    text = "two\nlines, a \\n, $(true) and 'quotes' 😀"
+    present = {
+        "it's (odd)": {"value": {"text": text}},
+        "nothing": {"value": None},
+        "db": {"mine_function": "grains.get", "args": ["db"]},
+    }
+    assert minion.agent.ask("send", "old", "1").returncode == 0
+    settings = {"present": present, "absent": ["old", "never"]}
+    names = ",".join([*present, "old"])
+
+    def expected(result):
+        return {**dict.fromkeys([*present, "old"], (result, True)), "never": (True, False)}
+
+    assert results(populate(minion, test=True, **settings)) == expected(None)
+    assert mine.get("solo", names) == {"old": {"solo": 1}}
+    first = populate(minion, **settings)
+    assert results(first) == expected(True)
+    assert mine.get("solo", names) == {
+        "it's (odd)": {"solo": {"text": text}},
+        "nothing": {"solo": None},
+        "db": {"solo": {"user": "app"}},
+    }
+    assert "lines" not in first.stdout + (tmp_path / "arguments").read_text()
+
+    mistakes = {
+        "closed": {"value": "hidden", "allow_tgt": "web*"},
+        "typed": {"value": "hidden", "alow_tgt": "web*"},
+        "join_token": {"value": "hidden"},
+        "test.exception": {"args": ["on purpose"]},
+    }
+    second = populate(minion, present=present | mistakes, absent=["old"], master_only=["*_token"])
+    assert results(second) == {
+        **dict.fromkeys([*present, "old"], (True, False)),
+        **dict.fromkeys(mistakes, (False, False)),
+    }
+    for cause in ("needs the extension", "alow_tgt", "on purpose"):
+        assert cause in failure(second)
+    assert not any(b"hidden" in entry["Value"] for entry in mine.consul.entries().values())
+
+    minion.agent.stop()
+    stopped = populate(minion, present={"nothing": {"value": None}}, absent=["old"])
+    assert results(stopped) == {"nothing": (False, False), "old": (False, False)}
+    assert "no agent is running" in failure(stopped)
+
+
+def test_the_peers_example_writes_only_names_and_addresses(minion, mine, tmp_path):
+    published = {
+        "web1": ["10.0.0.1"],
+        "web2": ["x 203.0.113.9:22 weight 256 #", "10.0.0.2"],
+        "web3": "x 203.0.113.9:22 weight 256 #",
+        "web4\nevil": ["10.0.0.4"],
+    }
+    mine.fleet([{"id": name, "grains": {}, "mine": {"ips": value}} for name, value in published.items()])
+    file = tmp_path / "peers"
+
+    def apply(**settings):
+        pillar = {"consul_mine": {"peers": {"file": str(file), "fun": "ips", **settings}}}
+        return minion.salt_call("state.apply", "consul_mine.examples.peers", pillar=pillar)
+
+    answer(apply())
+    assert "0 matching host(s) have network.ipaddrs" in failure(apply(fun="network.ipaddrs"))
+    assert "no matching host has published an IP address" in failure(apply(tgt="web3"))
+    assert file.read_text() == "web1 10.0.0.1\nweb2 10.0.0.2\n"

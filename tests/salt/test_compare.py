@@ -1,5 +1,7 @@
 """`salt-run consul_mine.compare`. Dead hosts are in test_dead_host.py."""
 
+from harness import wait_for
+
 from .rig import ADDRESSES, PATIENCE, answer
 
 
@@ -35,3 +37,17 @@ def test_each_kind_of_difference_is_listed(cluster):
             "secret": {"web1": {"salt": "restricted", "consul": "missing"}},
         },
     }
+
+
+def test_there_is_no_limit_on_names(cluster):
+    cluster.use("stock")
+    names = [f"name{n}" for n in range(40)]
+    sent = {name: [{"mine_function": "test.ping"}] for name in [*names, "a,b"]}
+    try:
+        cluster.call("mine.update", mine_functions=sent)
+        different = wait_for(lambda: answer(cluster.salt_run("consul_mine.compare"))["different"], PATIENCE)
+    finally:
+        cluster.use()
+        cluster.call("mine.update", clear=True)
+    for name in sent:
+        assert different[name] == {"web1": {"salt": {"value": True}, "consul": "missing"}}

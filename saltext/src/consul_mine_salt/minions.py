@@ -54,6 +54,8 @@ def answering(node: Node, tgt: object, tgt_type: str) -> set[str]:
 
 def ask(node: Node, tgt: object, tgt_type: str, function: str, **arguments: object) -> dict[str, Return]:
     """The returns of the minions that answer."""
+    if not tgt:
+        return {}
     return {
         minion: Return(reply.get("ret"), bool(reply.get("retcode")))
         for minion, reply in _run(node, tgt, tgt_type, function, **arguments).items()

@@ -48,10 +48,6 @@ def get(
     return question.shape(minimum.reach(read))
 
 
-def from_consul(node: Node, question: Question, minimum: MinHosts) -> dict[str, Any]:
-    return question.shape(minimum.reach(lambda: answer(node, question, minimum)))
-
-
 def from_stock(
     ask: Callable[[], Any], tgt: object, fun: object, tgt_type: str, min_hosts: object, wait: object
 ) -> Any:

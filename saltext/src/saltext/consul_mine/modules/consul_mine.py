@@ -15,6 +15,7 @@ forget_replaced_modules()
 from consul_mine_salt import read, service, stock, token_needs
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import retcode_on_failure
+from consul_mine_salt.moving import minion
 from consul_mine_salt.node import Node
 from consul_mine_salt.write import Writer
 
@@ -235,3 +236,29 @@ def status() -> dict[str, Any]:
     if current.failure:
         __context__["retcode"] = 1
     return current.facts
+
+
+def describe() -> dict[str, Any]:
+    """Return what the runner ``consul_mine.check`` needs of this minion: options and names, never values.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt '*' consul_mine.describe
+    """
+    with retcode_on_failure(__context__):
+        return minion.describe(_node())
+
+
+def copy(plan: dict[str, Any], names: list[str], test: bool = False) -> dict[str, list[str]]:
+    """Give the agent what only Salt's mine holds of this minion. The runner of this name makes the plan.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.copy
+    """
+    with retcode_on_failure(__context__):
+        return minion.copy(_node(), plan, names, test)

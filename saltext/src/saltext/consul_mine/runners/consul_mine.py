@@ -1,16 +1,17 @@
-"""The mine in Consul, from the master, which needs no agent of its own. Every failure raises."""
+"""The mine in Consul, from the master, which needs no agent of its own. Every failure exits nonzero."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from consul_mine_salt import evictions, minions, programs, read, tokens
+from consul_mine_salt import evictions, many, minions, programs, read, settings, tokens
 from consul_mine_salt import presence as host_presence
 from consul_mine_salt.compare import acl_warnings, differences
 from consul_mine_salt.errors import MineError, retcode_on_failure
-from consul_mine_salt.min_hosts import MinHosts
+from consul_mine_salt.moving import copying, survey, verdict
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question
+from consul_mine_salt.question import Question, parse_target
+from consul_mine_salt.runner_errors import failing_the_caller
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -28,6 +29,10 @@ def get(
     expr_form: str | None = None,
     min_hosts: int | None = None,
     wait: str | float | None = None,
+    include_down: bool | None = None,
+    strict: bool = False,
+    datacenter: str | list[str] | None = None,
+    allow_partial: bool | None = None,
 ) -> dict[str, Any]:
     """Return {id: value} for the live hosts of a target, as the execution function of this name does.
 
@@ -37,9 +42,19 @@ def get(
 
         salt-run consul_mine.get role:web network.ip_addrs grain min_hosts=2
     """
-    with retcode_on_failure(__context__):
-        question = Question.parse(tgt, fun, expr_form or tgt_type)
-        return read.from_consul(_node(), question, MinHosts.parse(min_hosts, wait))
+    with failing_the_caller(__context__):
+        return read.get(
+            _node(),
+            tgt,
+            fun,
+            expr_form or tgt_type,
+            min_hosts=min_hosts,
+            wait=wait,
+            include_down=include_down,
+            strict=strict,
+            datacenter=datacenter,
+            allow_partial=allow_partial,
+        )
 
 
 def update(
@@ -131,6 +146,60 @@ def revoke(minion: object, test: bool = False) -> dict[str, Any]:
         return tokens.revoke(_node(), minion, test=test)
 
 
+def check(accept: object = None, full: bool = False) -> dict[str, Any]:
+    """Say whether it is safe to switch to consul mode, with the fix for each problem. Fail unless it is.
+
+    accept
+        Functions and grains that you have looked at, and that should not count as problems.
+
+    full
+        Name every host and function, rather than the first few.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.check
+    """
+    with retcode_on_failure(__context__):
+        accepted, full = settings.names("accept", accept), settings.boolean("full", full)
+        result = verdict.of(survey.fleet(_node()), accepted, full)
+    return _failing(result) if result["problems"] else result
+
+
+def copy(
+    tgt: object = "*", tgt_type: str = "glob", names: object = None, test: bool = False
+) -> dict[str, Any]:
+    """Have each minion give its agent what only Salt's mine holds of it. No value is overwritten.
+
+    names
+        Values to copy although no ``mine_functions`` defines them. Every reader of Consul will see them.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.copy names=ca_cert test=True
+    """
+    with retcode_on_failure(__context__):
+        node, listed, test = _node(), settings.names("names", names), settings.boolean("test", test)
+        fleet = survey.fleet(node, *parse_target(tgt, tgt_type))
+        if not fleet.minions:
+            raise MineError(f"no minion matches {tgt!r}")
+        plan = copying.plan(fleet)
+        returns = minions.ask(
+            node, list(plan), "list", "consul_mine.copy", plan=plan, names=listed, test=test
+        )
+        result = copying.summary(fleet, returns, listed, test)
+    return result if copying.is_complete(result) else _failing(result)
+
+
+def _failing(result: dict[str, Any]) -> dict[str, Any]:
+    """Raising would bury the result in a traceback. salt-run goes by the key, and states by the context."""
+    __context__["retcode"] = 1
+    return {**result, "retcode": 1}
+
+
 def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> dict[str, Any]:
     """List what would change on switching to consul mode. ``fun`` is by default all that the master has.
 
@@ -153,13 +222,17 @@ def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> di
 def _differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[str, Any]:
     agents = programs.live_hosts(node)
     cached = minions.cached_mines(node, tgt, tgt_type)
-    functions = fun or sorted({function for mine in cached.values() for function in mine})
+    functions = sorted({function for mine in cached.values() for function in mine})
     # With nothing to compare, a broken target must still be an error.
-    question = Question.parse(tgt, functions or "test.ping", tgt_type)
-    consul = read.live_report(node, question)
+    question = (
+        Question.parse(tgt, fun, tgt_type)
+        if fun
+        else Question(*parse_target(tgt, tgt_type), functions or ["test.ping"])
+    )
+    consul = many.report(node, question)
     answering = minions.answering(node, tgt, tgt_type) if cached else set()
     if fun:
         cached = {
             host: {f: mine[f] for f in question.functions if f in mine} for host, mine in cached.items()
         }
-    return differences(cached, answering, agents, consul if functions else programs.Report({}, {}))
+    return differences(cached, answering, agents, consul if fun or functions else programs.Report({}, {}))

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 import yaml
 
-from harness import BIN, ROOT, clean_env, run
+from harness import BIN, ROOT, clean_env, run, wait_for
 
 from .rig import HERE, STATES, Masterless, answer, failure, outcomes
 from .sandbox import Sandbox, needs_root, wrap
@@ -139,5 +139,5 @@ def test_a_new_minions_first_highstate_installs_the_agent_and_uses_it(
     assert agent_config["consul"]["token_file"] == "/etc/consul-mine/token"
 
     minion.call("state.apply", "consul_mine.clean")
-    assert guarded.hosts() == ["web1"]
+    wait_for(lambda: guarded.hosts() == ["web1"], what="the host to withdraw")
     assert not any(sandbox.path(file).exists() for file in ("/usr/bin/consul-mine", "/etc/consul-mine/token"))

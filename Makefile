@@ -2,8 +2,9 @@ PYTHON ?= python3
 TOOLS := .tools
 VENV := $(TOOLS)/python/bin
 SALT_3006 := salt==3006.29
-SALT_3007 := salt==3007.17
 SALT_3008 := salt==3008.4 saltext-consul
+PYTHON_3006 := $(PYTHON)
+PYTHON_3008 := $(PYTHON)
 SALTS := $(TOOLS)/salt3006/.installed $(TOOLS)/salt3008/.installed
 RELEASE := 35fd971
 
@@ -86,7 +87,7 @@ $(VENV)/.installed: tests/requirements.txt
 
 # Python compiles what is imported, which is a tenth of Salt. The C compiler is for timelib, which Salt hardly uses.
 $(TOOLS)/salt%/.installed:
-	$(PYTHON) -m venv $(@D)
+	$(PYTHON_$*) -m venv $(@D)
 	CFLAGS=-O0 $(@D)/bin/pip install --quiet --no-compile $(SALT_$*)
 	touch $@
 

@@ -27,6 +27,7 @@ def bare(machine):
     machine.run("dpkg", "--purge", "consul-mine")
     machine.run("rpm", "--nodeps", "--erase", "consul-mine", check=False)
     machine.run("rm", "-rf", "/etc/consul-mine", "/var/lib/consul-mine", f"/etc/systemd/system/{UNIT}")
+    machine.run("rm", "-rf", f"/etc/systemd/system/{UNIT}.d")
     machine.run("systemctl", "daemon-reload")
     return machine
 
@@ -56,6 +57,21 @@ def test_the_formula_installs_and_starts_the_agent(bare, package):
     assert host.show("UnitFileState") == "enabled"
     assert host.out("stat", "--format=%a", "/var/lib/consul-mine") == "700"
     assert apply_formula(host, package("deb")) == set()
+
+
+def test_the_formula_picks_the_hosts_package_from_a_folder_and_can_run_it_as_another_user(bare, package):
+    deb = package("deb")
+    bare.put(deb)
+    bare.run("sh", "-c", f"cd /opt && sha256sum {deb.name} >SHA256SUMS")
+    settings = {"package": {"folder": "/opt", "version": deb.name.split("_")[1].removesuffix("-1")}}
+    pillar = json.dumps({"consul_mine": settings | {"agent": AGENT, "user": "nobody"}})
+
+    first, second = (bare.salt("state.apply", "consul_mine", f"pillar={pillar}") for _ in range(2))
+
+    assert "consul-mine-package" in {state["__id__"] for state in first.values() if state["changes"]}
+    assert [state["__id__"] for state in second.values() if state["changes"]] == []
+    bare.wait_until_published()
+    assert bare.out("ps", "-o", "user=", "-p", bare.show("MainPID")) == "nobody"
 
 
 def test_systemd_finds_no_fault_in_the_unit(host):

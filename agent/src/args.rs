@@ -8,7 +8,7 @@ use consul_mine_cli::{ConnectionFlags, Failure, block_on, parse_duration};
 use consul_mine_layout::FunctionName;
 
 use crate::control::{self, Request, StatusForm};
-use crate::{check, config, daemon, logging, policy};
+use crate::{check, config, daemon, init, logging, policy, warn};
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -16,11 +16,12 @@ Examples:
   consul-mine-agent run --grain role=web
   consul-mine-agent send release '\"2.4.1\"'
   consul-mine-agent status
+  consul-mine-agent drain --reason 'new kernel' --for 30m
   consul-mine-agent policy reader > reader.hcl
 
 Exit codes:
   0  done
-  1  the agent is not healthy, or a function failed
+  1  the agent is not healthy, a function failed, or --test found something to change
   2  bad usage, config or value
   3  no agent is running, or it cannot reach Consul
   4  Consul denied the token";
@@ -51,7 +52,12 @@ enum Command {
     /// Run the agent. SIGHUP reloads, SIGTERM withdraws, and SIGUSR2 exits for a restart with no gap
     Run(RunFlags),
     /// Print the id, grains and mine data that `run` would publish. Needs no Consul
-    Check(RunFlags),
+    Check {
+        #[command(flatten)]
+        flags: check::Flags,
+        #[command(flatten)]
+        run: RunFlags,
+    },
     /// Publish a value, until it is deleted, sent again or collected
     Send {
         name: FunctionName,
@@ -65,14 +71,27 @@ enum Command {
     Delete {
         name: FunctionName,
         #[command(flatten)]
-        wait: Wait,
+        change: Testable,
     },
     /// Delete every value
     Flush(Wait),
     /// Run every function now
     Update(Wait),
     /// Take a Salt minion's grains and functions, as JSON on standard input
-    Import(Wait),
+    Import(Testable),
+    /// Hold this host out of default answers, until `undrain`. Returns once every reader sees it
+    Drain {
+        /// Why, for `consul-mine presence` to show
+        #[arg(long, value_name = "TEXT", value_parser = control::parse_reason)]
+        reason: Option<String>,
+        /// End the drain by itself after this long
+        #[arg(long = "for", value_name = "DURATION", value_parser = config::parse_period)]
+        length: Option<Duration>,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// End a drain
+    Undrain(Wait),
     /// Say what is published, or why not. Exits nonzero unless all is well
     Status {
         #[arg(long, value_name = "FORM", default_value = "text")]
@@ -99,24 +118,51 @@ struct Wait {
     timeout: Duration,
 }
 
+#[derive(Debug, clap::Args)]
+struct Testable {
+    /// Change nothing: exit 0 if all is so already, and 1 if this would change something
+    #[arg(long)]
+    test: bool,
+    #[command(flatten)]
+    wait: Wait,
+}
+
 impl Args {
     pub fn run(self) -> Result<(), Failure> {
         let Self { command, state_dir, connection } = self;
-        let tell = |request, wait: Wait| control::ask(&state_dir, request, wait.timeout).map(drop);
+        let ask = |request, wait: Wait| control::ask(&state_dir, &request, wait.timeout);
+        let tell = |request, wait| ask(request, wait).map(drop);
         match command {
             Command::Run(flags) => {
-                logging::start(&flags.log);
-                block_on(daemon::run(flags.config, connection, &state_dir))
+                init::stand_in_if_first().map_err(Failure::usage)?;
+                let log = logging::start(&flags.log);
+                let outcome = block_on(daemon::run(flags.config, connection, &state_dir));
+                log.finish();
+                outcome
             }
-            Command::Check(flags) => block_on(check::run(&flags.config, &connection, &state_dir)),
+            Command::Check { flags, run } => {
+                block_on(check::run(&flags, &run.config, &connection, &state_dir))
+            }
             Command::Send { name, value, wait } => tell(Request::send(name, &value)?, wait),
-            Command::Delete { name, wait } => tell(Request::Delete(name), wait),
+            Command::Delete { name, change } => {
+                tell(Request::Delete(name).tested_if(change.test), change.wait)
+            }
             Command::Flush(wait) => tell(Request::Flush, wait),
             Command::Update(wait) => tell(Request::Update, wait),
-            Command::Import(wait) => tell(Request::import()?, wait),
-            Command::Status { out, wait } => {
-                control::ask(&state_dir, Request::Status, wait.timeout)?.show(out)
+            Command::Import(Testable { test: true, wait }) => {
+                tell(Request::Test(Box::new(Request::Import(control::read_import()?))), wait)
             }
+            Command::Import(Testable { test: false, wait }) => {
+                control::import(&state_dir, control::read_import()?, wait.timeout).map(drop)
+            }
+            Command::Drain { reason, length, wait } => {
+                let for_ms = length.map(|length| length.as_millis() as u64);
+                let status = ask(Request::Drain { reason, for_ms }, wait)?;
+                control::lack_of_copies(&status.missing_rules).iter().for_each(warn);
+                Ok(())
+            }
+            Command::Undrain(wait) => tell(Request::Undrain, wait),
+            Command::Status { out, wait } => ask(Request::Status, wait)?.show(out),
             Command::Policy(flags) => policy::run(&flags, &connection, &state_dir),
         }
     }

@@ -1,54 +1,85 @@
 //! `check`: one round of collection, printed instead of published.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
 use consul_mine_cli::{ConnectionFlags, Failure, Kind, json_pretty, print, unix_time};
 use consul_mine_client::Client;
+use consul_mine_publish::Content;
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
-use crate::gather::{load_host, start_due};
-use crate::publish::Content;
+use crate::gather::{Jobs, load_host, start_due};
+use crate::host::Host;
 use crate::{config, warn};
 
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Flags {
+    /// Also print where each grain and each function came from
+    #[arg(long)]
+    sources: bool,
+}
+
 pub async fn run(
-    flags: &config::Flags,
+    flags: &Flags,
+    config: &config::Flags,
     connection: &ConnectionFlags,
     state_dir: &Path,
 ) -> Result<(), Failure> {
-    let mut host = load_host(flags, state_dir)?;
+    let mut host = load_host(config, state_dir)?;
     // Not to connect, but so that a bad address, token file or certificate shows here too.
     Client::new(&connection.settings(&host.config().consul)?, Duration::ZERO)?;
-    let mut runs = JoinSet::new();
-    start_due(&mut host, &mut runs);
-    for (outcome, job) in runs.join_all().await {
-        host.finish(&job, outcome, unix_time());
-    }
+    run_each_once(&mut host).await;
 
-    if !host.secrets_left_out().is_empty() {
-        warn(format!("left out as secret (see secret_grains): {}", host.secrets_left_out().join(", ")));
+    let withheld = &host.merged().withheld;
+    if !withheld.is_empty() {
+        warn(format!("left out as secret (see secret_grains and public_grains): {}", withheld.join(", ")));
     }
-    if !host.missing_grains().is_empty() {
-        warn(format!(
-            "require_grains would hold the host back, for want of: {}",
-            host.missing_grains().join(", ")
-        ));
+    let missing = host.missing_grains();
+    if !missing.is_empty() {
+        warn(format!("require_grains would hold the host back, for want of: {}", missing.join(", ")));
     }
-    let mut mine = BTreeMap::new();
-    for (name, function) in host.desired().functions {
-        match function.content {
-            Content::Value(bytes) => {
-                _ = mine.insert(name, serde_json::from_slice::<Value>(&bytes).map_err(Failure::usage)?)
-            }
-            Content::Restricted => warn(format!("{name} has allow_tgt, so only its marker is published")),
-            Content::Pending => {}
+    let mut document = json!({"id": host.id(), "grains": host.merged().grains, "mine": values(&host)?});
+    if flags.sources {
+        let functions: BTreeMap<_, _> =
+            host.names().filter_map(|name| Some((name, host.provenance(name)?.0))).collect();
+        document["sources"] = json!({"grains": host.merged().grain_sources, "mine": functions});
+    }
+    print(&json_pretty(&document))?;
+
+    let failed = |name| Some(format!("{name} failed: {}", host.failing(name)?.cause));
+    let failures: Vec<_> = host.names().filter_map(failed).chain(host.crowding()).collect();
+    if failures.is_empty() { Ok(()) } else { Err(Failure::new(Kind::No, failures.join("\n"))) }
+}
+
+async fn run_each_once(host: &mut Host) {
+    let mut jobs = Jobs::new();
+    host.runs.rerun_urgently();
+    let mut busy: BTreeSet<_> = host.names().filter(|name| host.runs.is_busy(name)).cloned().collect();
+    while !busy.is_empty() {
+        start_due(host, &mut jobs);
+        let Some(Ok((outcome, job))) = jobs.join_next().await else { return };
+        host.finish(&job, outcome, unix_time());
+        if !host.runs.is_busy(&job.name) {
+            host.runs.retire(&job.name);
+            busy.remove(&job.name);
         }
     }
-    print(&json_pretty(&json!({"id": host.config().id, "grains": host.grains(), "mine": mine})))?;
+}
 
-    let failed = |name| Some(format!("{name} failed: {}", host.functions.failing(name)?.cause));
-    let failures: Vec<_> = host.functions.names().filter_map(failed).collect();
-    if failures.is_empty() { Ok(()) } else { Err(Failure::new(Kind::No, failures.join("\n"))) }
+fn values(host: &Host) -> Result<Value, Failure> {
+    let mut mine = json!({});
+    for (name, function) in host.published() {
+        match function.content {
+            Content::Value(bytes) => {
+                mine[name.as_str()] = serde_json::from_slice(&bytes).map_err(Failure::usage)?
+            }
+            Content::Restricted => {
+                warn(format!("{name} has allow_tgt or is master_only, so only its marker is published"))
+            }
+            Content::Pending | Content::NoValue => {}
+        }
+    }
+    Ok(mine)
 }

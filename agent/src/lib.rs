@@ -1,7 +1,7 @@
 //! Publish a host's grains and mine data to Consul, for as long as it lives.
 //!
-//! `config`, `collect` and `state` feed `host`, which decides what to publish. `publish` keeps Consul equal
-//! to that. `daemon` is the loop between them, and `control` its socket.
+//! `config`, `files`, `collect` and `state` feed `host`, which decides what to publish. The publisher, a crate
+//! of its own, keeps Consul equal to that. `daemon` is the loop between them, and `control` its socket.
 
 mod args;
 mod check;
@@ -9,16 +9,18 @@ pub mod collect;
 pub mod config;
 mod control;
 mod daemon;
+mod files;
 mod gather;
 mod host;
+mod init;
 mod logging;
 mod policy;
-pub mod publish;
+mod ready;
 mod state;
 
 pub use args::Args;
 
 /// For the commands that have no log.
-fn warn(message: String) {
+fn warn(message: impl std::fmt::Display) {
     consul_mine_cli::note(format_args!("consul-mine-agent: warning: {message}"));
 }

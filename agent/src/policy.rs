@@ -6,8 +6,9 @@ use clap::ValueEnum;
 use consul_mine_cli::{ConnectionFlags, Failure, print, printable};
 use consul_mine_layout::{FunctionName, Prefix, policy};
 
+use crate::files::{self, Pipes};
 use crate::host::Host;
-use crate::{collect, config, gather};
+use crate::{collect, config, gather, warn};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -62,16 +63,31 @@ pub fn run(flags: &Flags, connection: &ConnectionFlags, state_dir: &Path) -> Res
 }
 
 fn host_rules(host: &Host, prefix: &Prefix, flags: &Flags) -> String {
-    let id = &host.config().id;
+    let id = host.id();
+    if flags.config.id.is_some() && !is_this_machine(host, flags) {
+        warn(format!(
+            "these rules have the node, grains and functions of this machine, which is not {id}. Run this on \
+             {id}, or use `salt-run consul_mine.grant`"
+        ));
+    }
     let node =
         flags.node.clone().or(host.config().session_node.clone()).unwrap_or_else(collect::hostname::short);
     let needs = policy::Host {
         id,
         node: &node,
-        functions: host.functions.names().chain(&flags.function).cloned().collect(),
+        functions: host.names().chain(&flags.function).cloned().collect(),
         index: host.desired().index().cloned().collect(),
-        hints: false,
-        service: None,
+        hints: host.desired().remember,
+        service: host.config().ready.as_ref().and_then(|ready| ready.service.as_deref()),
     };
     format!("# The agent of {}.\n{}", printable(id.as_str()), policy::host(prefix, &needs))
+}
+
+/// Whether the host has the id that this machine would have without `--id`.
+fn is_this_machine(host: &Host, flags: &Flags) -> bool {
+    let own_id = || {
+        let config = config::load(&config::Flags { id: None, ..flags.config.clone() }).ok()?;
+        files::read(&config, None, Pipes::Read).ok()?.files.id(&config, &host.native().names.minion_id).ok()
+    };
+    own_id().as_ref() == Some(host.id())
 }

@@ -1,7 +1,6 @@
 //! `file.read`.
 
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
@@ -18,15 +17,14 @@ pub(super) fn read(call: &Call) -> Result<Value, Error> {
 pub(super) fn read_text(path: &Path) -> Result<String, Error> {
     let action = format!("read {}", path.display());
     let file = File::open(path).map_err(|error| Error::cannot(&action, error))?;
-    let mut bytes = Vec::new();
-    (&file)
-        .take(MAX_READ as u64 + 1)
-        .read_to_end(&mut bytes)
-        .map_err(|error| Error::cannot(&action, error))?;
-    if bytes.len() > MAX_READ {
-        // A device or a pipe has no size.
-        let size = file.metadata().ok().map(|about| about.len()).filter(|&size| size > MAX_READ as u64);
-        return Err(size.map_or(Error::Flood, Error::TooLarge));
-    }
+    let bytes = consul_mine_text::read_bytes(&file, MAX_READ).map_err(|error| match error {
+        consul_mine_text::Error::TooLong(_) => {
+            // A device or a pipe has no size.
+            let size = file.metadata().ok().map(|about| about.len()).filter(|&size| size > MAX_READ as u64);
+            size.map_or(Error::Flood, Error::TooLarge)
+        }
+        other => Error::cannot(&action, other),
+    })?;
+    // As in Salt, the value is the file's own text, with any byte order mark.
     String::from_utf8(bytes).map_err(|_| Error::cannot(&action, "it is not UTF-8 text"))
 }

@@ -2,18 +2,48 @@
 
 use std::net::IpAddr;
 
-use dns_lookup::{AddrInfoHints, SockType};
+use dns_lookup::{AddrInfoHints, LookupError, LookupErrorKind, SockType};
 use nix::libc::AI_CANONNAME;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Args, Call, Error, network};
+use super::{Args, Call, Context, Error, network};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Names {
+    /// The name that the kernel had when the others were looked up.
+    pub short: String,
+    /// The resolver's canonical name for the host, which is Salt's `fqdn` grain.
+    pub canonical: String,
+    /// The name of the host's own address, which is Python's `socket.getfqdn()`.
+    reverse: String,
+    /// The id that a minion with none configured would choose.
+    pub minion_id: String,
+}
+
+impl Names {
+    /// Where the resolver gives no answer at all, the `last` name stays.
+    pub fn look_up(last: Option<&Self>) -> Self {
+        let short = short();
+        let last = last.filter(|last| last.short == short);
+        let reverse = reverse_or_last(&short, last);
+        let canonical = match (canonical(&short), last) {
+            (Ok(Some(name)), _) => name,
+            (Err(error), Some(last)) if is_unanswered(&error) => last.canonical.clone(),
+            _ => reverse.clone(),
+        };
+        Self { minion_id: minion_id(&reverse, &short), short, canonical, reverse }
+    }
+}
 
 pub(super) fn get_hostname(call: &Call) -> Result<Value, Error> {
     Args::bind(call, &[]).map(|_| short().into())
 }
 
-pub(super) fn get_fqdn(call: &Call) -> Result<Value, Error> {
-    Args::bind(call, &[]).map(|_| reverse().into())
+pub(super) fn get_fqdn(call: &Call, context: &Context) -> Result<Value, Error> {
+    Args::bind(call, &[])?;
+    let short = short();
+    Ok(reverse_or_last(&short, Some(&context.names).filter(|last| last.short == short)).into())
 }
 
 /// The name that the kernel has.
@@ -21,36 +51,41 @@ pub(crate) fn short() -> String {
     sysinfo::System::host_name().unwrap_or_else(|_| "localhost".into())
 }
 
-/// The resolver's canonical name for the host, which is Salt's `fqdn` grain.
-pub(super) fn canonical() -> String {
+fn canonical(short: &str) -> Result<Option<String>, LookupError> {
     let hints =
         AddrInfoHints { flags: AI_CANONNAME, socktype: SockType::Stream.into(), ..Default::default() };
-    let answers = dns_lookup::getaddrinfo(Some(&short()), None, Some(hints));
-    answers
-        .ok()
-        .and_then(|answers| answers.flatten().find_map(|answer| answer.canonname))
-        .unwrap_or_else(reverse)
+    Ok(dns_lookup::getaddrinfo(Some(short), None, Some(hints))?.flatten().find_map(|answer| answer.canonname))
 }
 
-/// The name of the host's own address, which is Python's `socket.getfqdn()`.
-fn reverse() -> String {
-    let name = short();
-    let found = dns_lookup::lookup_host(&name).ok().and_then(|mut addresses| {
-        let address = addresses.next()?;
-        Some((address, dns_lookup::lookup_addr(&address).ok()?))
-    });
-    match found {
-        None => name,
-        Some((_, found)) if found.contains('.') => found,
-        Some((address, found)) => dotted_alias(&read("/etc/hosts"), address).unwrap_or(found),
+fn reverse_or_last(short: &str, last: Option<&Names>) -> String {
+    match (reverse(short), last) {
+        (Ok(Some(name)), _) => name,
+        (Err(error), Some(last)) if is_unanswered(&error) => last.reverse.clone(),
+        _ => short.to_owned(),
     }
 }
 
-/// The id that a minion with none configured would choose.
-pub(crate) fn minion_id() -> String {
+fn reverse(short: &str) -> Result<Option<String>, LookupError> {
+    let Some(address) = dns_lookup::lookup_host(short)?.next() else { return Ok(None) };
+    let found = dns_lookup::lookup_addr(&address)?;
+    if found.contains('.') {
+        return Ok(Some(found));
+    }
+    Ok(dotted_alias(&read("/etc/hosts"), address).or(Some(found)))
+}
+
+/// "There is no such name" is an answer. A silent or failing server is not.
+fn is_unanswered(error: &LookupError) -> bool {
+    !matches!(error.kind(), LookupErrorKind::NoName | LookupErrorKind::NoData)
+}
+
+fn minion_id(reverse: &str, short: &str) -> String {
     let files = read("/etc/hostname") + "\n" + &read("/etc/hosts");
-    let names = [reverse(), short()].into_iter().chain(own_names(&files).map(str::to_owned));
-    let address = || network::all_addresses().ok()?.into_iter().find(|ip| ip.is_ipv4() && !ip.is_loopback());
+    let names = [reverse, short].into_iter().chain(own_names(&files)).map(str::to_owned);
+    let address = || {
+        let all = network::all_addresses(&Default::default()).ok()?;
+        all.into_iter().find(|ip| ip.is_ipv4() && !ip.is_loopback())
+    };
     let chosen = { names }.find(|name| !is_generic(name)).or_else(|| address().map(|ip| ip.to_string()));
     chosen.unwrap_or_else(|| "localhost".into())
 }

@@ -12,7 +12,7 @@ mod interfaces;
 mod lookup;
 mod netlink;
 mod network;
-mod process;
+pub(crate) mod process;
 mod salt_call;
 pub mod secrets;
 mod ssh;
@@ -28,8 +28,10 @@ use serde_json::{Map, Value};
 use args::Args;
 pub(crate) use args::truthy;
 pub use error::Error;
+pub use hostname::Names;
+pub use network::IgnoredInterfaces;
 pub use salt_call::SaltCall;
-pub use secrets::Secrets;
+pub use secrets::{Screened, SecretRules, Secrets};
 
 /// How much of a file or of a child's output is read. It is more than a value may hold, since `salt-call`
 /// escapes text to three times its size, and so that a near miss can be reported with its size.
@@ -79,11 +81,14 @@ impl Call {
 }
 
 /// What a call may draw on.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Context {
     /// Already merged and filtered.
     pub grains: Arc<Map<String, Value>>,
     pub salt: SaltCall,
+    pub ignored: IgnoredInterfaces,
+    /// The last good ones, for when the resolver does not answer.
+    pub names: Names,
 }
 
 /// Makes the call without blocking the runtime. Running out of time, or dropping the future, kills whatever
@@ -95,6 +100,18 @@ pub async fn run(call: &Call, context: &Context, limit: Duration) -> Result<Valu
             outcome => outcome,
         }
     };
+    within_limits(work, limit).await
+}
+
+/// Like [`run`], but a call that is not native ends with [`Error::NeedsSalt`].
+pub async fn run_native(call: &Call, context: &Context, limit: Duration) -> Result<Value, Error> {
+    within_limits(native(call, context), limit).await
+}
+
+async fn within_limits(
+    work: impl Future<Output = Result<Value, Error>>,
+    limit: Duration,
+) -> Result<Value, Error> {
     let value = tokio::time::timeout(limit, work).await.map_err(|_| Error::TimedOut(limit))??;
     match value.to_string().len() {
         size if size > MAX_VALUE_BYTES => Err(Error::TooLarge(size as u64)),
@@ -103,7 +120,7 @@ pub async fn run(call: &Call, context: &Context, limit: Duration) -> Result<Valu
 }
 
 async fn native(call: &Call, context: &Context) -> Result<Value, Error> {
-    let collector: fn(&Call) -> Result<Value, Error> = match call.function.as_str() {
+    let collector: fn(&Call, &Context) -> Result<Value, Error> = match call.function.as_str() {
         "test.ping" => return Args::bind(call, &[]).map(|_| true.into()),
         "grains.get" | "grains.fetch" => return lookup::get(call, &context.grains),
         "grains.item" => return lookup::item(call, &context.grains),
@@ -112,17 +129,17 @@ async fn native(call: &Call, context: &Context) -> Result<Value, Error> {
         "network.ip_addrs" | "network.ipaddrs" => network::ip_addrs,
         "network.ip_addrs6" | "network.ipaddrs6" => network::ip_addrs6,
         "network.interfaces" => network::interfaces,
-        "network.interface_ip" => network::interface_ip,
-        "network.get_hostname" => hostname::get_hostname,
+        "network.interface_ip" => |call, _| network::interface_ip(call),
+        "network.get_hostname" => |call, _| hostname::get_hostname(call),
         "network.get_fqdn" => hostname::get_fqdn,
-        "disk.usage" => disk::usage,
-        "status.loadavg" => status::loadavg,
-        "ssh.host_keys" => ssh::host_keys,
-        "file.read" => file::read,
+        "disk.usage" => |call, _| disk::usage(call),
+        "status.loadavg" => |call, _| status::loadavg(call),
+        "ssh.host_keys" => |call, _| ssh::host_keys(call),
+        "file.read" => |call, _| file::read(call),
         other => return Err(Error::NeedsSalt(other.to_owned())),
     };
-    let owned = call.clone();
-    blocking::run(call, move || collector(&owned)).await
+    let (owned, context) = (call.clone(), context.clone());
+    blocking::run(call, move || collector(&owned, &context)).await
 }
 
 #[cfg(test)]

@@ -8,9 +8,30 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::interfaces::Interface;
-use super::{Args, Call, Error, netlink};
+use super::{Args, Call, Context, Error, netlink};
 
-pub(super) fn ip_addrs(call: &Call) -> Result<Value, Error> {
+/// The interfaces that `ignore_interfaces` leaves out.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct IgnoredInterfaces(Vec<Glob>);
+
+impl IgnoredInterfaces {
+    pub fn new(globs: &[String]) -> Self {
+        Self(globs.iter().map(|glob| Glob::new(glob)).collect())
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|glob| glob.matches(name))
+    }
+
+    /// The host's interfaces, less these.
+    pub(super) fn others(&self) -> Result<Vec<Interface>, Error> {
+        let mut interfaces = netlink::interfaces()?;
+        interfaces.retain(|interface| !self.contains(&interface.name));
+        Ok(interfaces)
+    }
+}
+
+pub(super) fn ip_addrs(call: &Call, context: &Context) -> Result<Value, Error> {
     let mut args = Args::bind(call, &["interface", "include_loopback", "cidr", "type"])?;
     let subnet = subnet(&mut args)?;
     // As in Salt, a subnet overrides the type.
@@ -21,18 +42,18 @@ pub(super) fn ip_addrs(call: &Call) -> Result<Value, Error> {
         Some(_) => return Err(args.bad("type", "must be public or private")),
     };
     let wanted = |ip: &IpAddr| matches!(ip, IpAddr::V4(ip) if private.is_none_or(|is| is == is_private(*ip)));
-    Ok(json!(select(&mut args, subnet)?.into_iter().filter(wanted).collect::<Vec<_>>()))
+    Ok(json!(select(&mut args, subnet, context)?.into_iter().filter(wanted).collect::<Vec<_>>()))
 }
 
-pub(super) fn ip_addrs6(call: &Call) -> Result<Value, Error> {
+pub(super) fn ip_addrs6(call: &Call, context: &Context) -> Result<Value, Error> {
     let mut args = Args::bind(call, &["interface", "include_loopback", "cidr"])?;
     let subnet = subnet(&mut args)?;
-    Ok(json!(select(&mut args, subnet)?.into_iter().filter(IpAddr::is_ipv6).collect::<Vec<_>>()))
+    Ok(json!(select(&mut args, subnet, context)?.into_iter().filter(IpAddr::is_ipv6).collect::<Vec<_>>()))
 }
 
-pub(super) fn interfaces(call: &Call) -> Result<Value, Error> {
+pub(super) fn interfaces(call: &Call, context: &Context) -> Result<Value, Error> {
     Args::bind(call, &[])?;
-    Ok(netlink::interfaces()?.iter().map(|interface| (&interface.name, interface.describe())).collect())
+    Ok(context.ignored.others()?.iter().map(|interface| (&interface.name, interface.describe())).collect())
 }
 
 pub(super) fn interface_ip(call: &Call) -> Result<Value, Error> {
@@ -42,19 +63,19 @@ pub(super) fn interface_ip(call: &Call) -> Result<Value, Error> {
     Ok(interface.ips().into_iter().find(IpAddr::is_ipv4).map(|ip| ip.to_string()).unwrap_or_default().into())
 }
 
-/// Every address of the host.
-pub(super) fn all_addresses() -> Result<BTreeSet<IpAddr>, Error> {
+pub(super) fn all_addresses(ignored: &IgnoredInterfaces) -> Result<BTreeSet<IpAddr>, Error> {
     let named = local_ip_address::list_afinet_netifas();
     Ok(named
         .map_err(|error| Error::cannot("list the addresses", error))?
         .into_iter()
+        .filter(|(label, _)| !ignored.contains(label.split(':').next().unwrap_or(label)))
         .map(|(_, ip)| ip)
         .collect())
 }
 
-fn select(args: &mut Args<'_>, subnet: Option<IpNet>) -> Result<BTreeSet<IpAddr>, Error> {
+fn select(args: &mut Args<'_>, subnet: Option<IpNet>, context: &Context) -> Result<BTreeSet<IpAddr>, Error> {
     let mut addresses = match args.list("interface")? {
-        None => all_addresses()?,
+        None => all_addresses(&context.ignored)?,
         // local-ip-address names an address by its label (`eth0:1`), and Salt by its interface.
         Some(patterns) => {
             let globs: Vec<_> = patterns.iter().map(|pattern| Glob::new(pattern)).collect();

@@ -7,19 +7,16 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
 use super::{Error, MAX_READ};
 
 /// The agent's token, and its line to systemd, are its own.
-const PRIVATE_VARIABLES: [&str; 3] = ["CONSUL_HTTP_TOKEN", "NOTIFY_SOCKET", "WATCHDOG_"];
-
-/// How much of a separate standard error is kept, from its end.
-const STDERR_TAIL: usize = 4096;
+const PRIVATE_VARIABLES: [&str; 4] = ["CONSUL_HTTP_TOKEN", "CONSUL_HTTP_AUTH", "NOTIFY_SOCKET", "WATCHDOG_"];
 
 /// A command that inherits the environment, less the agent's private part.
-pub(super) fn command(program: impl AsRef<OsStr>) -> Command {
+pub(crate) fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if PRIVATE_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
@@ -29,26 +26,29 @@ pub(super) fn command(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// A running child. Dropping it before it has finished kills its whole group.
-pub(super) struct Child {
+/// A running child. Dropping it, finished or not, kills its whole group, so that nothing it started piles up.
+pub(crate) struct Child {
     process: tokio::process::Child,
+    group: Option<Pid>,
     stdout: pipe::Receiver,
 }
 
-pub(super) struct Output {
+pub(crate) struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
 }
 
 impl Child {
-    /// Blocks until the program is loaded, so this belongs in [`super::blocking::run`].
+    /// Blocks until the program is loaded, so this belongs on a thread that may block.
     pub fn spawn(mut command: Command, merge_stderr: bool) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         let stdout = pipe::Receiver::from_owned_fd(reader.into())?;
         let stderr = if merge_stderr { writer.try_clone()?.into() } else { Stdio::piped() };
         command.process_group(0).stdin(Stdio::piped()).stdout(writer).stderr(stderr);
-        Ok(Self { process: tokio::process::Command::from(command).spawn()?, stdout })
+        let process = tokio::process::Command::from(command).spawn()?;
+        let group = process.id().map(|id| Pid::from_raw(id.cast_signed()));
+        Ok(Self { process, group, stdout })
     }
 
     pub async fn finish(mut self, input: &str) -> Result<Output, Error> {
@@ -60,7 +60,13 @@ impl Child {
             }
             Ok(())
         };
-        let ((), stdout, stderr) = tokio::try_join!(feed, read_capped(&mut self.stdout), read_tail(stderr))?;
+        let errors = async {
+            match stderr {
+                Some(stderr) => read_output(stderr).await,
+                None => Ok(String::new()),
+            }
+        };
+        let ((), stdout, stderr) = tokio::try_join!(feed, read_output(&mut self.stdout), errors)?;
         let status =
             self.process.wait().await.map_err(|error| Error::cannot("wait for the command", error))?;
         Ok(Output { status, stdout, stderr })
@@ -69,9 +75,9 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        // There is an id only until the child is reaped, and until then no other group can have it.
-        if let Some(id) = self.process.id() {
-            let _ = killpg(Pid::from_raw(id.cast_signed()), Signal::SIGKILL);
+        // No other process can get this id while the group has a member, and it was reaped a moment ago at most.
+        if let Some(group) = self.group {
+            let _ = killpg(group, Signal::SIGKILL);
         }
     }
 }
@@ -89,23 +95,10 @@ impl Output {
     }
 }
 
-fn unreadable(error: io::Error) -> Error {
-    Error::cannot("read the command's output", error)
-}
-
-async fn read_capped(stream: impl AsyncRead + Unpin) -> Result<String, Error> {
-    let mut bytes = Vec::new();
-    if stream.take(MAX_READ as u64 + 1).read_to_end(&mut bytes).await.map_err(unreadable)? > MAX_READ {
-        return Err(Error::Flood);
+async fn read_output(stream: impl AsyncRead + Unpin) -> Result<String, Error> {
+    match consul_mine_text::read_stream(stream, MAX_READ).await {
+        Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
+        Err(consul_mine_text::Error::Io(error)) => Err(Error::cannot("read the command's output", error)),
+        Err(_) => Err(Error::Flood),
     }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-async fn read_tail(stream: Option<impl AsyncRead + Unpin>) -> Result<String, Error> {
-    let Some(stream) = stream else { return Ok(String::new()) };
-    let (mut stream, mut tail) = (stream.take(MAX_READ as u64 + 1), Vec::new());
-    while stream.read_buf(&mut tail).await.map_err(unreadable)? > 0 {
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL));
-    }
-    if stream.limit() == 0 { Err(Error::Flood) } else { Ok(String::from_utf8_lossy(&tail).into_owned()) }
 }

@@ -1,28 +1,60 @@
 //! What never reaches Consul: grains with secret names, and a host's private SSH keys.
 
+use std::collections::BTreeMap;
+
 use consul_mine_layout::SecretNames;
+use consul_mine_target::{Glob, Grains};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Call;
 use super::lookup::Options;
 
+/// The filter as `agent.yaml` states it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SecretRules {
+    /// Globs of names. `None` stands for the usual ones.
+    pub secret: Option<Vec<String>>,
+    /// Globs of `a:b` paths that are published whatever their names.
+    pub public: Vec<String>,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Secrets {
     names: SecretNames,
+    public: Vec<Glob>,
+}
+
+/// Grains that have been through the filter, and may be saved.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Screened {
+    pub grains: Grains,
+    /// The `a:b` paths that were taken out, by their top-level grain.
+    pub withheld: BTreeMap<String, Vec<String>>,
 }
 
 impl Secrets {
-    pub fn new(globs: &[String]) -> Self {
-        Self { names: SecretNames::new(globs) }
+    pub fn new(rules: &SecretRules) -> Self {
+        Self {
+            names: rules.secret.as_deref().map(SecretNames::new).unwrap_or_default(),
+            public: rules.public.iter().map(|glob| Glob::new(&glob.to_lowercase())).collect(),
+        }
     }
 
-    /// Removes secrets at any depth, and returns their `a:b` paths.
-    pub fn strip_grains(&self, grains: &mut Map<String, Value>) -> Vec<String> {
-        let mut left_out = Vec::new();
-        self.strip_mapping(grains, "", &mut left_out);
-        left_out.sort();
-        left_out.dedup();
-        left_out
+    /// Removes secrets at any depth.
+    pub fn screen_grains(&self, grains: Grains) -> Screened {
+        let mut screened = Screened::default();
+        for (name, value) in grains {
+            let (mut grain, mut left_out) = (Map::from_iter([(name.clone(), value)]), Vec::new());
+            self.strip_mapping(&mut grain, "", &mut left_out);
+            screened.grains.extend(grain);
+            if !left_out.is_empty() {
+                left_out.sort();
+                left_out.dedup();
+                screened.withheld.insert(name, left_out);
+            }
+        }
+        screened
     }
 
     /// The part of a call's result that may be published. Screening it again changes nothing.
@@ -55,28 +87,39 @@ impl Secrets {
 
     /// Screens what a look-up of `key` found.
     fn screen_found(&self, options: &Options, key: &Value, found: &mut Value) {
-        let path = options.path(key);
+        let (mut above, mut is_secret, mut by_position) = (String::new(), false, false);
+        for step in options.path(key) {
+            is_secret |= self.is_secret(&above, &step);
+            by_position = step.parse::<isize>().is_ok();
+            // The filter's paths pass through lists without naming a position.
+            if !by_position {
+                above = format!("{above}{step}:");
+            }
+        }
         // `kernelparams:3` reaches a pair without naming it.
-        let by_position = path.last().is_some_and(|step| step.parse::<isize>().is_ok());
-        if path.iter().any(|step| self.names.contains(step))
-            || (by_position && self.secret_pair(found).is_some())
-        {
+        if is_secret || (by_position && self.secret_pair(&above, found).is_some()) {
             found.clone_from(&options.default);
         }
-        self.strip(found, "", &mut Vec::new());
+        self.strip(found, &above, &mut Vec::new());
+    }
+
+    /// `above` is the path that leads to `name`, with a colon after each step.
+    fn is_secret(&self, above: &str, name: &str) -> bool {
+        let is_public = |glob: &Glob| glob.matches(&format!("{above}{name}").to_lowercase());
+        self.names.contains(name) && !self.public.iter().any(is_public)
     }
 
     /// The name in a `[name, value]` pair, if it is secret.
-    fn secret_pair<'a>(&self, item: &'a Value) -> Option<&'a str> {
+    fn secret_pair<'a>(&self, above: &str, item: &'a Value) -> Option<&'a str> {
         match item.as_array()?.as_slice() {
-            [Value::String(name), _] if self.names.contains(name) => Some(name),
+            [Value::String(name), _] if self.is_secret(above, name) => Some(name),
             _ => None,
         }
     }
 
     fn strip_mapping(&self, mapping: &mut Map<String, Value>, above: &str, left_out: &mut Vec<String>) {
         mapping.retain(|name, value| {
-            let secret = self.names.contains(name);
+            let secret = self.is_secret(above, name);
             if secret {
                 left_out.push(format!("{above}{name}"));
             } else {
@@ -91,10 +134,12 @@ impl Secrets {
             Value::Object(mapping) => self.strip_mapping(mapping, above, left_out),
             Value::Array(items) => items.retain_mut(|item| {
                 // Stripping can turn a longer list into a pair, so pairs are judged after it as well.
-                if self.secret_pair(item).is_none() {
+                if self.secret_pair(above, item).is_none() {
                     self.strip(item, above, left_out);
                 }
-                self.secret_pair(item).inspect(|name| left_out.push(format!("{above}{name}"))).is_none()
+                self.secret_pair(above, item)
+                    .inspect(|name| left_out.push(format!("{above}{name}")))
+                    .is_none()
             }),
             _ => {}
         }
@@ -140,14 +185,15 @@ mod tests {
 
     #[test]
     fn secret_names_go_at_any_depth() {
-        let mut grains = json!({
+        let grains = json!({
             "API_Token": 1,
             "db": {"user": "app", "password": "x"},
             "users": [{"name": "a", "passwd": "x"}],
             "kernelparams": [["quiet", null], ["luks.secret", "x"]],
             "roles": ["secret-store", "web"],
         });
-        let left_out = Secrets::default().strip_grains(grains.as_object_mut().unwrap());
+        let screened = Secrets::default().screen_grains(grains.as_object().unwrap().clone());
+        let left_out: Vec<_> = screened.withheld.into_values().flatten().collect();
         assert_eq!(left_out, ["API_Token", "db:password", "kernelparams:luks.secret", "users:passwd"]);
         let kept = json!({
             "db": {"user": "app"},
@@ -155,7 +201,20 @@ mod tests {
             "kernelparams": [["quiet", null]],
             "roles": ["secret-store", "web"],
         });
-        assert_eq!(grains, kept);
+        assert_eq!(Value::from(screened.grains), kept);
+    }
+
+    #[test]
+    fn a_public_path_excepts_only_itself() {
+        let secrets = Secrets::new(&SecretRules { secret: None, public: vec!["Cassandra:num_*".into()] });
+        let cassandra = json!({"num_tokens": 16, "password": "x"});
+        let grains = json!({"cassandra": cassandra, "num_tokens": 1});
+        let screened = secrets.screen_grains(grains.as_object().unwrap().clone());
+        assert_eq!(Value::from(screened.grains), json!({"cassandra": {"num_tokens": 16}}));
+        let get = |path: &str| Call { args: vec![path.into()], ..Call::new("grains.get") };
+        assert_eq!(secrets.screen(&get("cassandra"), cassandra), json!({"num_tokens": 16}));
+        assert_eq!(secrets.screen(&get("cassandra:num_tokens"), json!(16)), 16);
+        assert_eq!(secrets.screen(&get("num_tokens"), json!(1)), "");
     }
 
     #[test]

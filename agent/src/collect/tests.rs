@@ -12,7 +12,7 @@ const PATIENT: Duration = Duration::from_secs(20);
 const BRIEF: Duration = Duration::from_millis(20);
 
 fn context(program: &Path) -> Context {
-    Context { grains: Arc::default(), salt: SaltCall { program: program.into(), ..SaltCall::default() } }
+    Context { salt: SaltCall { program: program.into(), ..SaltCall::default() }, ..Context::default() }
 }
 
 fn call(function: &str, kwargs: Value) -> Call {

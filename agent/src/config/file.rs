@@ -10,7 +10,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::functions::OwnEntry;
-use super::{Error, Pace, load_optional, parse_ttl, present};
+use super::{Error, load_optional, parse_period, parse_ttl, present};
+use crate::ready;
 
 const DEFAULT_PATH: &str = "/etc/consul-mine/agent.yaml";
 
@@ -34,7 +35,11 @@ pub(super) struct AgentFile {
     pub schedule: BTreeMap<FunctionName, PaceSection>,
     /// Left blank, this keeps the defaults: only `[]` turns the filter off.
     pub secret_grains: Option<Vec<String>>,
+    pub public_grains: Vec<String>,
     pub require_grains: Vec<String>,
+    pub ignore_interfaces: Vec<String>,
+    pub remember: Option<bool>,
+    pub ready: Option<ready::Settings>,
     pub consul: Settings,
 }
 
@@ -46,8 +51,9 @@ impl AgentFile {
         // A program named without a slash is looked for on PATH.
         let program = file.salt_call.as_mut().filter(|program| program.components().count() > 1);
         let salt_dir = file.salt_config_dir.as_mut().and_then(Option::as_mut);
-        let Settings { token_file, ca_file, client_cert, client_key, .. } = &mut file.consul;
-        let files = [&mut file.grains_file, token_file, ca_file, client_cert, client_key].map(Option::as_mut);
+        let Settings { token_file, ca_file, ca_path, client_cert, client_key, .. } = &mut file.consul;
+        let files = [&mut file.grains_file, token_file, ca_file, ca_path, client_cert, client_key]
+            .map(Option::as_mut);
         for relative in files.into_iter().chain([program, salt_dir]).flatten() {
             *relative = path.with_file_name("").join(&relative);
         }
@@ -55,20 +61,11 @@ impl AgentFile {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct PaceSection {
     pub interval: Option<Period>,
     pub timeout: Option<Period>,
-}
-
-impl PaceSection {
-    pub fn over(self, base: Pace) -> Pace {
-        Pace {
-            interval: self.interval.map_or(base.interval, |period| period.0),
-            timeout: self.timeout.map_or(base.timeout, |period| period.0),
-        }
-    }
 }
 
 #[derive(Deserialize)]
@@ -83,17 +80,14 @@ impl TryFrom<String> for Ttl {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Period(Duration);
+pub(super) struct Period(pub Duration);
 
 impl TryFrom<String> for Period {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        match consul_mine_cli::parse_duration(&text)? {
-            Duration::ZERO => Err("must be more than zero".into()),
-            period => Ok(Self(period)),
-        }
+        parse_period(&text).map(Self)
     }
 }

@@ -28,6 +28,10 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
     pub ttl: Option<Duration>,
 
+    /// Keep copies that outlive the session, so that --include-down finds this host when it is down
+    #[arg(long)]
+    pub remember: bool,
+
     /// The folder of the Salt minion's config [default: /etc/salt]
     #[arg(long, value_name = "DIR")]
     pub salt_config_dir: Option<PathBuf>,
@@ -40,6 +44,13 @@ pub fn parse_ttl(text: &str) -> Result<Duration, String> {
         Ok(ttl)
     } else {
         Err(format!("Consul takes a TTL from 10s to 24h, not {text}"))
+    }
+}
+
+pub fn parse_period(text: &str) -> Result<Duration, String> {
+    match consul_mine_cli::parse_duration(text)? {
+        Duration::ZERO => Err("must be more than zero".into()),
+        period => Ok(period),
     }
 }
 

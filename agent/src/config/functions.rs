@@ -3,23 +3,36 @@
 use std::collections::BTreeMap;
 
 use consul_mine_layout::FunctionName;
-use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
 use crate::collect::{Call, truthy};
 
 /// What to publish under a name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Definition {
     pub call: Call,
     /// It has `allow_tgt`, which only a Salt master can enforce.
     pub restricted: bool,
 }
 
+/// Tells one definition from another, without its arguments, which may hold passwords.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Digest(pub String);
+
+impl Definition {
+    pub fn digest(&self) -> Digest {
+        // The extension reports a restricted entry by its function alone.
+        let text = if self.restricted { json!(self.call.function) } else { json!(self.call) }.to_string();
+        let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+        Digest(hash.as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect())
+    }
+}
+
 /// An entry as Salt reads it. Unless it is an alias, its name is the function.
 #[derive(Clone, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Entry {
+pub struct Entry {
     function: Option<String>,
     args: Vec<Value>,
     kwargs: Map<String, Value>,
@@ -73,9 +86,7 @@ impl From<OwnEntry> for Entry {
     }
 }
 
-pub(super) fn definitions(
-    entries: BTreeMap<FunctionName, impl Into<Entry>>,
-) -> BTreeMap<FunctionName, Definition> {
+pub fn definitions(entries: BTreeMap<FunctionName, impl Into<Entry>>) -> BTreeMap<FunctionName, Definition> {
     let define = |(name, Entry { function, args, kwargs, restricted }): (FunctionName, Entry)| {
         let call = Call { function: function.unwrap_or_else(|| name.to_string()), args, kwargs };
         (name, Definition { call, restricted })

@@ -1,29 +1,26 @@
-//! The agent's settings: flags over `agent.yaml` over the Salt minion's files.
+//! The agent's own settings: flags over `agent.yaml`. They are read at the start and on SIGHUP.
 
 mod file;
 mod flags;
-mod functions;
-mod grains;
-mod includes;
-mod minion;
+pub mod functions;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use consul_mine_client::Settings;
 use consul_mine_layout::{FunctionName, HostId, Prefix};
-use serde_json::{Map, Value};
+use consul_mine_target::Grains;
 
-use crate::collect::{SaltCall, Secrets};
-use file::AgentFile;
-pub use flags::{Flags, parse_ttl};
-pub use functions::Definition;
-use grains::Layers;
-use minion::Minion;
+use crate::collect::{IgnoredInterfaces, SaltCall, SecretRules, Secrets};
+use crate::ready;
+use file::{AgentFile, PaceSection};
+pub use flags::{Flags, parse_period, parse_ttl};
+pub use functions::{Definition, Digest};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(15);
-const DEFAULT_PACE: Pace = Pace { interval: Duration::from_secs(60), timeout: Duration::from_secs(30) };
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_SALT_DIR: &str = "/etc/salt";
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +32,7 @@ pub enum Error {
 }
 
 impl Error {
-    fn in_file(file: impl Into<PathBuf>, cause: impl ToString) -> Self {
+    pub(crate) fn in_file(file: impl Into<PathBuf>, cause: impl ToString) -> Self {
         Self::File { file: file.into(), cause: cause.to_string() }
     }
 }
@@ -44,96 +41,97 @@ impl Error {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pace {
     pub interval: Duration,
+    /// The interval if the function turns out to need `salt-call`.
+    pub salt_interval: Duration,
     pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
-    pub id: HostId,
+    /// `None` leaves the id to the minion's files.
+    pub id: Option<HostId>,
     pub ttl: Duration,
     pub prefix: Option<Prefix>,
     pub session_node: Option<String>,
     pub consul: Settings,
-    /// The grains of all files and flags, merged, with the secrets still in.
-    pub grains: Map<String, Value>,
-    /// `None` if the minion's config has no `mine_functions`.
-    pub minion_functions: Option<BTreeMap<FunctionName, Definition>>,
+    /// `None` leaves it to the minion.
+    pub remember: Option<bool>,
+    pub ready: Option<ready::Settings>,
+    pub grains: Grains,
+    pub flag_grains: Grains,
+    pub grains_file: Option<PathBuf>,
     /// `None` if `agent.yaml` has no `mine_functions`.
-    pub own_functions: Option<BTreeMap<FunctionName, Definition>>,
+    pub functions: Option<BTreeMap<FunctionName, Definition>>,
+    pub secret_rules: SecretRules,
     pub secrets: Secrets,
     pub require_grains: Vec<String>,
-    pub salt: SaltCall,
-    /// The grains files, present or not, whose edits take effect without a reload.
-    pub watched: Vec<PathBuf>,
-    layers: Layers,
-    pace: Pace,
-    schedule: BTreeMap<FunctionName, Pace>,
+    pub ignored: IgnoredInterfaces,
+    /// `None` if no Salt file is to be read.
+    pub salt_dir: Option<PathBuf>,
+    pub salt_call: PathBuf,
+    pace: PaceSection,
+    schedule: BTreeMap<FunctionName, PaceSection>,
 }
 
 impl Config {
-    pub fn pace(&self, function: &FunctionName) -> Pace {
-        self.schedule.get(function).copied().unwrap_or(self.pace)
-    }
-
-    /// What [`Self::grains`] would be with the watched files as they are now.
-    pub fn reload_grains(&self) -> Result<Map<String, Value>, Error> {
-        self.layers.read()
+    pub fn pace(&self, function: &FunctionName, mine_interval: Option<Duration>) -> Pace {
+        let own = self.schedule.get(function).copied().unwrap_or_default();
+        let written = own.interval.or(self.pace.interval).map(|period| period.0);
+        Pace {
+            interval: written.unwrap_or(DEFAULT_INTERVAL),
+            salt_interval: written.or(mine_interval).unwrap_or(DEFAULT_INTERVAL),
+            timeout: own.timeout.or(self.pace.timeout).map_or(DEFAULT_TIMEOUT, |period| period.0),
+        }
     }
 }
 
-/// Reads every file. This blocks, on the resolver too if nothing gives the id.
 pub fn load(flags: &Flags) -> Result<Config, Error> {
     let file = AgentFile::load(flags.config.as_deref())?;
     let salt_dir = flags.salt_config_dir.clone().map(Some).or(file.salt_config_dir);
-    let salt_dir = salt_dir.unwrap_or_else(|| Some(DEFAULT_SALT_DIR.into()));
-    let minion = salt_dir.as_deref().map(Minion::load).transpose()?.unwrap_or_default();
-
-    let mut own_grains = file.grains;
-    own_grains.extend(flags.grain.iter().cloned());
-    let layers = Layers {
-        minion_file: salt_dir.as_ref().map(|folder| folder.join("grains")),
-        minion_config: minion.grains(),
-        own_file: flags.grains_file.clone().or(file.grains_file),
-        own: own_grains,
-    };
-    let pace = file::PaceSection { interval: file.interval, timeout: file.timeout }.over(DEFAULT_PACE);
+    let secret_rules = SecretRules { secret: file.secret_grains, public: file.public_grains };
     Ok(Config {
-        grains: layers.read()?,
-        id: flags.id.clone().or(file.id).map_or_else(|| minion.id(salt_dir.as_deref()), Ok)?,
+        id: flags.id.clone().or(file.id),
         ttl: flags.ttl.or(file.ttl.map(|ttl| ttl.0)).unwrap_or(DEFAULT_TTL),
         prefix: file.prefix,
         session_node: file.session_node,
         consul: file.consul,
-        minion_functions: minion.functions(),
-        own_functions: file.mine_functions.map(functions::definitions),
-        secrets: file.secret_grains.as_deref().map(Secrets::new).unwrap_or_default(),
+        remember: if flags.remember { Some(true) } else { file.remember },
+        ready: file.ready,
+        grains: file.grains,
+        flag_grains: flags.grain.iter().cloned().collect(),
+        grains_file: flags.grains_file.clone().or(file.grains_file),
+        functions: file.mine_functions.map(functions::definitions),
+        secrets: Secrets::new(&secret_rules),
+        secret_rules,
         require_grains: file.require_grains,
-        salt: SaltCall {
-            program: file.salt_call.unwrap_or_else(|| SaltCall::default().program),
-            master_key: salt_dir.as_ref().and_then(|_| minion.master_key()),
-            config_dir: salt_dir,
-        },
-        watched: layers.minion_file.iter().chain(&layers.own_file).cloned().collect(),
-        layers,
-        pace,
-        schedule: file.schedule.into_iter().map(|(name, own)| (name, own.over(pace))).collect(),
+        ignored: IgnoredInterfaces::new(&file.ignore_interfaces),
+        salt_dir: salt_dir.unwrap_or_else(|| Some(DEFAULT_SALT_DIR.into())),
+        salt_call: file.salt_call.unwrap_or_else(|| SaltCall::default().program),
+        pace: PaceSection { interval: file.interval, timeout: file.timeout },
+        schedule: file.schedule,
     })
 }
 
 /// Loads a file that need not exist.
-fn load_optional<T: serde::de::DeserializeOwned + Default>(path: &std::path::Path) -> Result<T, Error> {
-    match consul_mine_yaml::load(path) {
+pub(crate) fn load_optional<T: serde::de::DeserializeOwned + Default>(path: &Path) -> Result<T, Error> {
+    or_default_if_missing(consul_mine_yaml::load(path))
+}
+
+pub(crate) fn or_default_if_missing<T: Default>(
+    loaded: Result<T, consul_mine_yaml::Error>,
+) -> Result<T, Error> {
+    match loaded {
         Err(error) if error.is_not_found() => Ok(T::default()),
         outcome => Ok(outcome?),
     }
 }
 
 /// For `deserialize_with`: tells a key that is there but empty from one that is absent.
-fn present<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de>>(
+pub(crate) fn present<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
     T::deserialize(from).map(Some)
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -2,46 +2,77 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind};
 
-use super::{Message, Reply, Request, SOCKET, with_socket_path};
+use super::{Message, Reply, Request, socket};
+use crate::collect::Secrets;
+use crate::host::{self, Import};
+use crate::state::{self, Origin};
 
 /// The agent answers when the timeout is up, with the reason. This is for its answer to arrive.
 const MARGIN: Duration = Duration::from_secs(2);
 
-pub fn ask(state_dir: &Path, request: Request, timeout: Duration) -> Reply {
-    let message = Message { request, timeout_ms: timeout.as_millis() as u64 };
-    exchange(state_dir, &message, timeout + MARGIN).unwrap_or_else(|error| {
-        let socket = state_dir.join(SOCKET);
-        let problem = match error.kind() {
-            ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
-                "no agent is running there; start it, or check --state-dir".into()
-            }
-            ErrorKind::PermissionDenied => {
-                "permission denied; only the agent's own user may talk to it".into()
-            }
-            ErrorKind::WouldBlock | ErrorKind::TimedOut => "it did not answer in time".into(),
-            ErrorKind::UnexpectedEof => "it stopped before it answered".into(),
-            _ => error.to_string(),
-        };
-        Err(Failure::new(
-            Kind::Unavailable,
-            format!("cannot talk to the agent at {}: {problem}", socket.display()),
-        ))
-    })
+pub fn ask(state_dir: &Path, request: &Request, timeout: Duration) -> Reply {
+    exchange(state_dir, request, timeout).unwrap_or_else(|error| Err(unreachable(state_dir, &error)))
 }
 
-fn exchange(state_dir: &Path, message: &Message, timeout: Duration) -> io::Result<Reply> {
-    let mut stream = with_socket_path(state_dir, UnixStream::connect)?;
-    stream.set_write_timeout(Some(timeout))?;
-    stream.set_read_timeout(Some(timeout))?;
-    stream.write_all(&serde_json::to_vec(message)?)?;
+/// Like [`ask`], but a complete report that finds no agent is left for the next one.
+pub fn import(state_dir: &Path, import: Import, timeout: Duration) -> Reply {
+    let error = match exchange(state_dir, &Request::Import(import.clone()), timeout) {
+        Ok(reply) => return reply,
+        Err(error) => error,
+    };
+    let mut failure = unreachable(state_dir, &error);
+    if import.complete && is_absence(&error) {
+        failure.message += &match leave(state_dir, import) {
+            Ok(()) => ". The report waits there for the next agent".to_owned(),
+            Err(error) => format!(". The report cannot be left for the next agent: {error}"),
+        };
+    }
+    Err(failure)
+}
+
+/// Secrets are taken out by the last agent's rules, so that they do not reach the disk.
+fn leave(state_dir: &Path, import: Import) -> io::Result<()> {
+    let mut saved = state::last_saved(state_dir);
+    let origin = Origin::now(import.pid());
+    let mut report = import.screen(&Secrets::new(&saved.secret_rules), origin);
+    (saved.reported.options, saved.reported.options_origin) = (report.options.clone(), report.origin.clone());
+    let master_only = host::master_only(&saved);
+    report.keep_from_consul(|name| master_only.lists(name));
+    state::waiting::leave(state_dir, report)
+}
+
+fn exchange(state_dir: &Path, request: &Request, timeout: Duration) -> io::Result<Reply> {
+    let mut stream = socket::connect(state_dir)?;
+    stream.set_write_timeout(Some(timeout + MARGIN))?;
+    stream.set_read_timeout(Some(timeout + MARGIN))?;
+    stream.write_all(&serde_json::to_vec(&Message { request, timeout_ms: timeout.as_millis() as u64 })?)?;
     stream.shutdown(Shutdown::Write)?;
     let mut reply = Vec::new();
     stream.read_to_end(&mut reply)?;
     Ok(serde_json::from_slice(&reply)?)
+}
+
+/// No agent is there, or it has just stopped.
+fn is_absence(error: &io::Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotFound, UnexpectedEof};
+    matches!(error.kind(), NotFound | ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof)
+}
+
+fn unreachable(state_dir: &Path, error: &io::Error) -> Failure {
+    let problem = match error.kind() {
+        ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
+            "no agent is running there; start it, or check --state-dir".into()
+        }
+        ErrorKind::PermissionDenied => "permission denied; only the agent's own user may talk to it".into(),
+        ErrorKind::WouldBlock | ErrorKind::TimedOut => "it did not answer in time".into(),
+        ErrorKind::UnexpectedEof => "it stopped before it answered".into(),
+        _ => error.to_string(),
+    };
+    let socket = socket::path(state_dir);
+    Failure::new(Kind::Unavailable, format!("cannot talk to the agent at {}: {problem}", socket.display()))
 }

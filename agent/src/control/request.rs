@@ -1,14 +1,14 @@
 //! What the agent can be asked, and reading it from the command line.
 
-use std::io::{self, Read};
+use std::io;
 
 use consul_mine_cli::Failure;
 use consul_mine_layout::{FunctionName, MAX_VALUE_BYTES};
+use consul_mine_publish::{Content, MAX_REASON_BYTES};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::host::Import;
-use crate::publish::Content;
 
 /// Leaves room for a value of the largest size that is indented or escaped.
 const MAX_SEND_BYTES: usize = 6 * MAX_VALUE_BYTES;
@@ -17,43 +17,63 @@ pub const MAX_IMPORT_BYTES: usize = 16 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Send { name: FunctionName, value: Value },
+    Send {
+        name: FunctionName,
+        value: Value,
+    },
     Delete(FunctionName),
     Flush,
     Update,
     Import(Import),
     Status,
+    Drain {
+        reason: Option<String>,
+        for_ms: Option<u64>,
+    },
+    Undrain,
+    /// Whether the request would change anything. An agent that knows no tests refuses this, as it must.
+    Test(Box<Request>),
 }
 
 impl Request {
     pub fn send(name: FunctionName, json: &str) -> Result<Self, Failure> {
         let refused = |cause| Failure::usage(format!("{name} was refused: {cause}"));
         let input = if json == "-" { read_input(MAX_SEND_BYTES).map_err(refused)? } else { json.into() };
-        let value = serde_json::from_slice(&input).map_err(|error| {
+        let value = serde_json::from_str(&input).map_err(|error| {
             refused(format!("it is not JSON ({error}); text needs its quotes, as in '\"web\"'"))
         })?;
         Content::of(&value).map_err(refused)?;
         Ok(Self::Send { name, value })
     }
 
-    pub fn import() -> Result<Self, Failure> {
-        let input = read_input(MAX_IMPORT_BYTES);
-        let import =
-            input.and_then(|input| serde_json::from_slice(&input).map_err(|error| error.to_string()));
-        import.map(Self::Import).map_err(|cause| Failure::usage(format!("cannot import: {cause}")))
+    pub fn tested_if(self, is_test: bool) -> Self {
+        if is_test { Self::Test(Box::new(self)) } else { self }
+    }
+
+    /// Salt often asks straight after it has edited the minion's files, so they are read first.
+    pub fn depends_on_files(&self) -> bool {
+        matches!(self, Self::Update | Self::Import(_) | Self::Send { .. } | Self::Test(_))
     }
 }
 
-fn read_input(limit: usize) -> Result<Vec<u8>, String> {
-    let mut input = Vec::new();
-    io::stdin()
-        .take(limit as u64 + 1)
-        .read_to_end(&mut input)
-        .map_err(|error| format!("standard input: {error}"))?;
-    if input.len() > limit {
-        return Err(format!(
-            "the input is more than {limit} bytes, and a value may have {MAX_VALUE_BYTES} (512 KiB)"
-        ));
+pub fn read_import() -> Result<Import, Failure> {
+    let input = read_input(MAX_IMPORT_BYTES);
+    let import = input.and_then(|input| serde_json::from_str(&input).map_err(|error| error.to_string()));
+    import.map_err(|cause| Failure::usage(format!("cannot import: {cause}")))
+}
+
+pub fn parse_reason(text: &str) -> Result<String, String> {
+    if text.len() > MAX_REASON_BYTES {
+        return Err(format!("it is {} bytes, over the limit of {MAX_REASON_BYTES}", text.len()));
     }
-    Ok(input.strip_prefix("\u{feff}".as_bytes()).map(<[u8]>::to_vec).unwrap_or(input))
+    Ok(text.to_owned())
+}
+
+fn read_input(limit: usize) -> Result<String, String> {
+    consul_mine_text::read_text(io::stdin(), limit).map_err(|error| match error {
+        consul_mine_text::Error::TooLong(_) => {
+            format!("the input is more than {limit} bytes, and a value may have {MAX_VALUE_BYTES} (512 KiB)")
+        }
+        other => format!("standard input: {other}"),
+    })
 }

@@ -1,20 +1,19 @@
 //! The agent's end of the socket.
 
-use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use consul_mine_cli::Failure;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use super::request::MAX_IMPORT_BYTES;
-use super::{Message, Reply, Request, SOCKET, with_socket_path};
+use super::{Message, Reply, Request, socket};
 
 const READ_DEADLINE: Duration = Duration::from_secs(30);
 
@@ -26,27 +25,56 @@ pub struct Asked {
 
 /// Listens until it is dropped.
 pub struct Server {
-    path: PathBuf,
+    state_dir: PathBuf,
+    has_file: bool,
+    listener: JoinSet<()>,
+    sender: mpsc::Sender<Asked>,
     pub requests: mpsc::Receiver<Asked>,
 }
 
 impl Server {
-    /// The caller holds the lock of `state_dir`, so a socket that is there is a dead agent's.
     pub fn start(state_dir: &Path) -> Result<Self, Failure> {
-        let path = state_dir.join(SOCKET);
-        let _ = fs::remove_file(&path);
-        let listener = with_socket_path(state_dir, UnixListener::bind)
-            .and_then(|listener| fs::set_permissions(&path, Permissions::from_mode(0o600)).map(|()| listener))
-            .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", path.display())))?;
         let (sender, requests) = mpsc::channel(16);
-        tokio::spawn(accept(listener, sender));
-        Ok(Self { path, requests })
+        let mut server = Self {
+            state_dir: state_dir.to_owned(),
+            has_file: false,
+            listener: JoinSet::new(),
+            sender,
+            requests,
+        };
+        server.keep_file().or_else(|failure| {
+            socket::listen_without_file(state_dir)
+                .and_then(|socket| server.accept_on(socket))
+                .map_err(|_| failure)
+        })?;
+        Ok(server)
+    }
+
+    /// Makes the socket's file, if it has been removed or could not be made before.
+    pub fn keep_file(&mut self) -> Result<(), Failure> {
+        let path = socket::path(&self.state_dir);
+        if self.has_file && path.exists() {
+            return Ok(());
+        }
+        let outcome = socket::listen(&self.state_dir).and_then(|socket| self.accept_on(socket));
+        self.has_file = outcome.is_ok();
+        outcome.map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", path.display())))
+    }
+
+    fn accept_on(&mut self, socket: std::os::unix::net::UnixListener) -> io::Result<()> {
+        socket.set_nonblocking(true)?;
+        let socket = UnixListener::from_std(socket)?;
+        self.listener = JoinSet::new();
+        self.listener.spawn(accept(socket, self.sender.clone()));
+        Ok(())
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
+        if self.has_file {
+            let _ = fs::remove_file(socket::path(&self.state_dir));
+        }
     }
 }
 
@@ -65,12 +93,12 @@ async fn accept(listener: UnixListener, requests: mpsc::Sender<Asked>) {
 }
 
 async fn serve(mut stream: UnixStream, requests: mpsc::Sender<Asked>) -> io::Result<()> {
-    // The socket's mode says the same, but only from a moment after it was made.
+    // A file's mode says the same only from a moment after it was made, and an abstract name has none.
     if ![0, nix::unistd::geteuid().as_raw()].contains(&stream.peer_cred()?.uid()) {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    let mut bytes = Vec::new();
-    timeout(READ_DEADLINE, (&mut stream).take(2 * MAX_IMPORT_BYTES as u64).read_to_end(&mut bytes)).await??;
+    let read = timeout(READ_DEADLINE, consul_mine_text::read_stream(&mut stream, 2 * MAX_IMPORT_BYTES));
+    let bytes = read.await?.map_err(io::Error::other)?;
     let reply = match serde_json::from_slice(&bytes) {
         Ok(Message { request, timeout_ms }) => {
             let (reply, answer) = oneshot::channel();

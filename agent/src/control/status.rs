@@ -7,7 +7,8 @@ use consul_mine_cli::{Failure, format_time, json_pretty, print, printable};
 use consul_mine_layout::{FunctionName, HostId};
 use serde::{Deserialize, Serialize};
 
-use crate::state::Failing;
+use crate::host::Source;
+use crate::state::{Drain, Failing};
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum StatusForm {
@@ -27,6 +28,49 @@ pub struct Status {
     pub problems: Vec<Failure>,
     /// Worth knowing, but no reason to fail.
     pub notices: Vec<String>,
+
+    // An agent of the first release, which still runs during an upgrade, gives none of these.
+    /// `None` while the host is not in the mine.
+    #[serde(default)]
+    pub state: Option<State>,
+    #[serde(default)]
+    pub drain: Option<Drain>,
+    /// `None` with no readiness check.
+    #[serde(default)]
+    pub ready: Option<ReadyStatus>,
+    #[serde(default)]
+    pub remember: bool,
+    #[serde(default)]
+    pub withheld_grains: Vec<String>,
+    #[serde(default)]
+    pub runs: BTreeMap<FunctionName, RunStatus>,
+    /// The ACL rules without which the host has no copies.
+    #[serde(default)]
+    pub missing_rules: Vec<String>,
+}
+
+/// The states that a host can be in while its agent runs.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Up,
+    Drained,
+    Unready,
+    Evicted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReadyStatus {
+    pub passing: bool,
+    /// When the last check that passed began, in seconds since 1970.
+    pub passed_at: Option<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunStatus {
+    pub source: Source,
+    pub last_run: Option<u64>,
+    pub last_change: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,10 +85,22 @@ pub enum FunctionStatus {
     Failing(Failing),
 }
 
+/// What it costs that the token lacks these rules, if any.
+pub fn lack_of_copies(missing_rules: &[String]) -> Option<String> {
+    (!missing_rules.is_empty()).then(|| {
+        format!(
+            "the token may not write this host's copies, so --include-down has no values of it while it is out \
+             or down. Add to its policy: {}",
+            missing_rules.iter().map(|rule| rule.trim()).collect::<Vec<_>>().join(" ")
+        )
+    })
+}
+
 impl Status {
     /// One line, for systemd.
     pub fn summary(&self) -> String {
-        let published = format!("{} is published with {} function(s)", self.id, self.functions.len());
+        let published =
+            format!("{} is {} with {} function(s)", self.id, self.heading(), self.functions.len());
         match (self.published, self.problems.first()) {
             (true, None) => published,
             (true, Some(problem)) => format!("{published}, but {problem}"),
@@ -63,20 +119,26 @@ impl Status {
         self.problems.into_iter().next().map_or(Ok(()), Err)
     }
 
+    fn heading(&self) -> &'static str {
+        match self.state {
+            Some(State::Drained) => "drained",
+            Some(State::Unready) => "unready",
+            Some(State::Evicted) => "evicted",
+            _ if self.published => "published",
+            _ => "not published",
+        }
+    }
+
     fn text(&self) -> String {
-        let standing = if self.published { "published" } else { "not published" };
+        let remembered = if self.remember { ", remembered" } else { "" };
+        let Self { id, version, consul, .. } = self;
         let mut lines =
-            vec![format!("{}: {standing} (agent {}, Consul at {})", self.id, self.version, self.consul)];
+            vec![format!("{id}: {}{remembered} (agent {version}, Consul at {consul})", self.heading())];
+        lines.extend(self.drain.iter().map(|drain| format!("drained {drain}")));
         let width = self.functions.keys().map(|name| name.as_str().chars().count()).max().unwrap_or(0);
         for (name, status) in &self.functions {
-            let state = match status {
-                FunctionStatus::Ok => "ok".into(),
-                FunctionStatus::Restricted => "restricted by allow_tgt".into(),
-                FunctionStatus::Pending => "in its first run".into(),
-                FunctionStatus::Denied => "denied".into(),
-                FunctionStatus::Failing(failing) => format!("failing since {}", format_time(failing.since)),
-            };
-            lines.push(format!("  {name:width$}  {state}"));
+            let run = self.runs.get(name).map(RunStatus::text).unwrap_or_default();
+            lines.push(format!("  {:width$}  {}{run}", name.as_str(), status.text()));
         }
         lines.extend(self.problems.iter().map(|problem| format!("problem: {problem}")));
         lines.extend(self.notices.iter().map(|notice| format!("notice: {notice}")));
@@ -84,5 +146,31 @@ impl Status {
             let _ = writeln!(text, "{}", printable(line));
             text
         })
+    }
+}
+
+impl FunctionStatus {
+    fn text(&self) -> String {
+        match self {
+            Self::Ok => "ok".into(),
+            Self::Restricted => "restricted by allow_tgt or master_only".into(),
+            Self::Pending => "in its first run".into(),
+            Self::Denied => "denied".into(),
+            Self::Failing(failing) => format!("failing since {}", format_time(failing.since)),
+        }
+    }
+}
+
+impl RunStatus {
+    fn text(&self) -> String {
+        let when = |what, time: Option<u64>| {
+            time.map(|time| format!(", {what} {}", format_time(time))).unwrap_or_default()
+        };
+        format!(
+            " (from {}{}{})",
+            self.source.describe(),
+            when("ran", self.last_run),
+            when("changed", self.last_change)
+        )
     }
 }

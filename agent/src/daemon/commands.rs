@@ -1,70 +1,132 @@
 //! What each request on the control socket does to the host.
 
-use std::collections::BTreeMap;
-
-use consul_mine_cli::{Failure, unix_time};
+use consul_mine_cli::{Failure, Kind};
 use consul_mine_layout::FunctionName;
 use tokio::time::Instant;
+use tracing::info;
 
 use super::waiter::Purpose;
-use crate::control::Request;
-use crate::host::{Entry, Host, Import};
-use crate::state::{Saved, StateFile};
+use crate::control::{Request, parse_reason};
+use crate::host::{Host, Import};
+use crate::state::{Drain, Origin, Saved, unix_millis};
+
+/// Makes the new state durable, or says why it cannot.
+type Save<'a> = &'a mut dyn FnMut(&Saved) -> Result<(), String>;
 
 /// Makes the change, on disk first, and says what the client has to wait for.
-pub fn apply(request: Request, host: &mut Host, file: &StateFile) -> Result<Purpose, Failure> {
+pub fn apply(request: Request, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
+    let line = log_line(&request);
+    let purpose = change(request, host, save)?;
+    line.iter().for_each(|line| info!("{line}"));
+    Ok(purpose)
+}
+
+fn change(request: Request, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
     match request {
         Request::Status => Ok(Purpose::Status),
-        Request::Send { name, .. } if host.functions.is_restricted(&name) => Err(Failure::usage(format!(
-            "{name} was refused: it has allow_tgt, so its value stays out of Consul"
+        Request::Send { name, .. } if host.is_restricted(&name) => Err(Failure::usage(format!(
+            "{name} was refused: it has allow_tgt or is master_only, so its value stays out of Consul"
         ))),
-        Request::Send { name, value } => {
-            let functions = BTreeMap::from([(name, Entry { value: Some(value), ..Entry::default() })]);
-            import(Import { functions, ..Import::default() }, host, file)
-        }
-        Request::Import(document) => import(document, host, file),
-        Request::Delete(deleted) => delete(|name| *name == deleted, host, file),
-        Request::Flush => delete(|_| true, host, file),
+        Request::Send { name, value } => match import(Import::of_value(name, value), host, save)? {
+            Purpose::Change { refusals, .. } if !refusals.is_empty() => {
+                Err(Failure::usage(refusals.concat()))
+            }
+            accepted => Ok(accepted),
+        },
+        Request::Import(document) => import(document, host, save),
+        Request::Delete(deleted) => delete(|name| *name == deleted, host, save),
+        Request::Flush => delete(|_| true, host, save),
         Request::Update => {
-            host.functions.restore();
-            host.functions.rerun(|_, _| true);
-            let functions =
-                host.functions.names().filter(|name| host.functions.is_busy(name)).cloned().collect();
+            host.runs.restore_markers();
+            host.runs.rerun_urgently();
+            let functions = host.names().filter(|name| host.runs.is_busy(name)).cloned().collect();
             Ok(Purpose::Change { functions, refusals: Vec::new() })
         }
+        Request::Drain { reason, for_ms } => {
+            let reason = reason.as_deref().map(parse_reason).transpose().map_err(Failure::usage)?;
+            let now_ms = unix_millis();
+            let since = host.saved().drain.as_ref().map_or(now_ms / 1000, |earlier| earlier.since);
+            let until = for_ms.map(|length| now_ms.saturating_add(length).div_ceil(1000));
+            edit(host, save, |saved| saved.drain = Some(Drain { since, reason, until }))
+        }
+        Request::Undrain => edit(host, save, |saved| saved.drain = None),
+        Request::Test(request) => test(*request, host),
     }
 }
 
-fn import(document: Import, host: &mut Host, file: &StateFile) -> Result<Purpose, Failure> {
-    // Salt knows of the calls that failed there, and reports them itself.
-    let succeeded = document.functions.iter().filter(|(_, entry)| entry.error.is_none());
-    let functions: Vec<_> = succeeded.map(|(name, _)| name.clone()).collect();
-    let complete = document.complete;
-    let mut saved = host.saved().clone();
-    let refusals = document.apply(&mut saved, host.config(), unix_time());
-    save(saved, host, file)?;
-    if complete {
-        host.functions.restore();
-        host.functions.rerun(|name, _| functions.contains(name));
-    } else {
-        functions.iter().for_each(|name| host.functions.make_way(name, Instant::now()));
-    }
+fn import(document: Import, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
+    let origin = Origin::now(document.pid());
+    let report = document.screen(&host.config().secrets, origin);
+    let functions = report.succeeded().into_iter().collect();
+    let refusals = host.take_report(report, save).map_err(unchanged)?;
     Ok(Purpose::Change { functions, refusals })
 }
 
-fn delete(
-    pick: impl Fn(&FunctionName) -> bool,
-    host: &mut Host,
-    file: &StateFile,
-) -> Result<Purpose, Failure> {
+fn delete(pick: impl Fn(&FunctionName) -> bool, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
+    let purpose = edit(host, save, |saved| saved.forget_values(&pick))?;
+    host.runs.delete(pick, Instant::now());
+    Ok(purpose)
+}
+
+fn edit(host: &mut Host, save: Save, edit: impl FnOnce(&mut Saved)) -> Result<Purpose, Failure> {
     let mut saved = host.saved().clone();
-    saved.forget_values(&pick);
-    save(saved, host, file)?;
-    host.functions.delete(pick, Instant::now());
+    edit(&mut saved);
+    host.set_saved(saved, save).map_err(unchanged)?;
     Ok(Purpose::Change { functions: Vec::new(), refusals: Vec::new() })
 }
 
-fn save(saved: Saved, host: &mut Host, file: &StateFile) -> Result<(), Failure> {
-    let outcome = host.set_saved(saved, |saved| file.save(saved).map_err(|failure| failure.message));
-    outcome.map_err(|cause| Failure::usage(format!("nothing was changed: {cause}")))
+/// Tries a request on a copy of the host. If it changes nothing, Consul still has to hold what it would.
+fn test(request: Request, host: &Host) -> Result<Purpose, Failure> {
+    let mut copy = host.clone();
+    let purpose = change(request, &mut copy, &mut |_| Ok(()))?;
+    if let Purpose::Change { refusals, .. } = &purpose
+        && !refusals.is_empty()
+    {
+        return Err(Failure::usage(refusals.join("\n")));
+    }
+    let (before, after) = (host.published(), copy.published());
+    let mut changes: Vec<_> = (before.keys().chain(after.keys().filter(|name| !before.contains_key(*name))))
+        .filter(|name| before.get(*name) != after.get(*name))
+        .map(FunctionName::as_str)
+        .collect();
+    let (before, after) = (host.merged(), copy.merged());
+    for (what, differs) in [
+        ("the grains", before.grains != after.grains || before.withheld != after.withheld),
+        ("remember", before.desired.remember != after.desired.remember),
+        ("master_only", before.master_only != after.master_only),
+    ] {
+        if differs {
+            changes.push(what);
+        }
+    }
+    if changes.is_empty() {
+        return Ok(purpose);
+    }
+    Err(Failure::new(Kind::No, format!("this would change: {}", changes.join(", "))))
+}
+
+fn unchanged(cause: String) -> Failure {
+    Failure::usage(format!("nothing was changed: {cause}"))
+}
+
+/// Names, and never a value.
+fn log_line(request: &Request) -> Option<String> {
+    const NAMES_SHOWN: usize = 10;
+    Some(match request {
+        Request::Send { name, .. } => format!("send: {name}"),
+        Request::Import(Import { complete: false, functions, .. }) if !functions.is_empty() => {
+            let names: Vec<_> = functions.keys().take(NAMES_SHOWN).map(FunctionName::as_str).collect();
+            format!("send: {}{}", names.join(", "), if functions.len() > NAMES_SHOWN { ", ..." } else { "" })
+        }
+        Request::Import(Import { complete: true, functions, .. }) => {
+            format!("import: the minion has {} function(s)", functions.len())
+        }
+        Request::Delete(name) => format!("delete: {name}"),
+        Request::Flush => "flush: every value is deleted".into(),
+        Request::Drain { reason, .. } => {
+            format!("drain: {}", reason.as_deref().unwrap_or("no reason was given"))
+        }
+        Request::Undrain => "undrain".into(),
+        Request::Import(_) | Request::Update | Request::Status | Request::Test(_) => return None,
+    })
 }

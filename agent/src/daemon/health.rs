@@ -1,93 +1,182 @@
 //! Judges the agent's health from the host and the publisher's report. No I/O.
 
 use consul_mine_cli::{Failure, Kind, format_time};
-use consul_mine_layout::{Column, FunctionName};
+use consul_mine_layout::{Column, FunctionName, HostId, OutState};
+use consul_mine_publish::{Content, Publication, Report};
 
-use crate::control::{FunctionStatus, Status};
+use super::destination::Connection;
+use super::service::Service;
+use super::troubles::Troubles;
+use crate::control::{FunctionStatus, RunStatus, State, Status};
 use crate::host::Host;
-use crate::publish::{Content, Report, Standing};
 
-/// What went wrong with the agent's own files.
-#[derive(Default)]
-pub struct Troubles {
-    pub reload: Option<String>,
-    pub grains: Option<String>,
-    pub notices: Vec<String>,
+/// All that the agent's health is judged from.
+pub struct Signs<'a> {
+    pub host: &'a Host,
+    pub report: &'a Report,
+    pub service: &'a Service,
+    pub troubles: &'a Troubles,
+    pub connection: &'a Connection,
+}
+
+pub fn duplicate(id: &HostId) -> String {
+    format!(
+        "the id {id} is held by another session: a live host with the same id, or a dead one that has yet to \
+         expire. This agent takes over when that session ends"
+    )
+}
+
+pub fn evicted(id: &HostId) -> String {
+    format!(
+        "{id} is evicted, as when its Salt key is deleted. It returns when the key is accepted again, or after \
+         `consul-mine evict --lift`"
+    )
+}
+
+pub fn missing_grains(host: &Host) -> Option<String> {
+    let missing = host.missing_grains();
+    (!missing.is_empty())
+        .then(|| format!("require_grains holds it back until it has: {}", missing.join(", ")))
 }
 
 /// What keeps the whole host out of the mine, or out of date in it.
 pub fn obstacle(host: &Host, report: &Report) -> Option<Failure> {
-    let missing = host.missing_grains();
-    if !missing.is_empty() {
-        return Some(Failure::new(
-            Kind::No,
-            format!("require_grains holds it back until it has: {}", missing.join(", ")),
-        ));
+    if let Some(missing) = missing_grains(host) {
+        return Some(Failure::new(Kind::No, missing));
     }
-    if let Some(error) = report.error() {
-        return Some(error.clone().into());
+    match (report.state(), report.error()) {
+        (Publication::Evicted, _) => Some(Failure::new(Kind::No, evicted(host.id()))),
+        (_, Some(error)) => Some(error.clone().into()),
+        (Publication::Duplicate, None) => Some(Failure::new(Kind::No, duplicate(host.id()))),
+        (Publication::Published | Publication::Unpublished, None) => None,
     }
-    (report.standing == Standing::Duplicate).then(|| {
-        let message = format!(
-            "the id {} is held by another session: a live host with the same id, or a dead one that has yet \
-             to expire. This agent takes over when that session ends",
-            host.config().id
-        );
-        Failure::new(Kind::No, message)
-    })
 }
 
 /// What is wrong with one function, if anything.
 pub fn function_problem(host: &Host, report: &Report, name: &FunctionName) -> Option<Failure> {
     if is_denied(report, name) {
-        let id = &host.config().id;
+        let id = host.id();
         let message = format!(
             "Consul denied the token for writing {name} of {id}; see `consul-mine-agent policy host --function`"
         );
         return Some(Failure::new(Kind::Denied, message));
     }
-    let failing = host.functions.failing(name)?;
-    Some(Failure::new(
-        Kind::No,
-        format!("{name} has been failing since {}: {}", format_time(failing.since), failing.cause),
-    ))
+    let failing = host.failing(name)?;
+    let message = format!("{name} has been failing since {}: {}", format_time(failing.since), failing.cause);
+    Some(Failure::new(Kind::No, message))
 }
 
 fn is_denied(report: &Report, name: &FunctionName) -> bool {
-    report
-        .denied
+    [Column::Data(name.clone()), Column::Restricted(name.clone())]
         .iter()
-        .any(|column| matches!(column, Column::Data(own) | Column::Restricted(own) if own == name))
+        .any(|key| report.denied.contains(key))
 }
 
-pub fn status(host: &Host, report: &Report, troubles: &Troubles, consul: &str) -> Status {
-    let published = report.standing == Standing::Published;
-    let starting = (!published).then(|| Failure::new(Kind::No, "it is still starting"));
-    let mut problems = Vec::from_iter(obstacle(host, report).or(starting));
-    let kept = |what, cause| Failure::new(Kind::No, format!("the last good {what} in use: {cause}"));
-    problems.extend(troubles.reload.as_ref().map(|cause| kept("config stays", cause)));
-    problems.extend(troubles.grains.as_ref().map(|cause| kept("grains stay", cause)));
+impl Signs<'_> {
+    pub fn status(&self) -> Status {
+        let Self { host, report, .. } = self;
+        let mut status = Status {
+            id: host.id().clone(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            consul: self.connection.client.address().into(),
+            published: report.state() == Publication::Published,
+            functions: Default::default(),
+            problems: self.host_problems(),
+            notices: self.notices(),
+            state: self.state(),
+            drain: host.saved().drain.clone(),
+            ready: self.service.status(),
+            remember: host.merged().desired.remember,
+            withheld_grains: host.merged().withheld.clone(),
+            runs: Default::default(),
+            missing_rules: report.missing_rules.clone(),
+        };
+        for (name, function) in host.published() {
+            let health = self.function_status(&name, &function.content);
+            status.problems.extend(function_problem(host, report, &name));
+            if health == FunctionStatus::Pending {
+                status.problems.push(Failure::new(Kind::No, format!("{name} is still in its first run")));
+            }
+            if let Some((source, times)) = host.provenance(&name) {
+                let run = RunStatus { source, last_run: times.last_run, last_change: times.last_change };
+                status.runs.insert(name.clone(), run);
+            }
+            status.functions.insert(name, health);
+        }
+        status
+    }
 
-    let functions = host.functions.published().into_iter().map(|(name, function)| {
-        problems.extend(function_problem(host, report, &name));
-        let status = match (function.content, host.functions.failing(&name)) {
-            _ if is_denied(report, &name) => FunctionStatus::Denied,
+    fn state(&self) -> Option<State> {
+        match (self.report.state(), self.service.out(self.host.saved().drain.as_ref())) {
+            (Publication::Evicted, _) => Some(State::Evicted),
+            (Publication::Unpublished | Publication::Duplicate, _) => None,
+            (Publication::Published, None) => Some(State::Up),
+            (Publication::Published, Some(out)) if out.state == OutState::Drained => Some(State::Drained),
+            (Publication::Published, Some(_)) => Some(State::Unready),
+        }
+    }
+
+    fn function_status(&self, name: &FunctionName, content: &Content) -> FunctionStatus {
+        match (content, self.host.failing(name)) {
+            _ if is_denied(self.report, name) => FunctionStatus::Denied,
             (_, Some(failing)) => FunctionStatus::Failing(failing.clone()),
             (Content::Value(_), None) => FunctionStatus::Ok,
             (Content::Restricted, None) => FunctionStatus::Restricted,
-            (Content::Pending, None) => {
-                problems.push(Failure::new(Kind::No, format!("{name} is still in its first run")));
-                FunctionStatus::Pending
-            }
-        };
-        (name, status)
-    });
-    let functions = functions.collect();
+            (Content::Pending | Content::NoValue, None) => FunctionStatus::Pending,
+        }
+    }
 
-    let mut notices = troubles.notices.clone();
+    fn host_problems(&self) -> Vec<Failure> {
+        let mut problems = match obstacle(self.host, self.report) {
+            Some(obstacle) => vec![obstacle],
+            None if self.report.state() == Publication::Published => Vec::new(),
+            None => vec![Failure::new(Kind::No, "it is still starting")],
+        };
+        // A drained host is often unready on purpose.
+        let unready = self.unreadiness().filter(|_| self.host.saved().drain.is_none());
+        for message in self.troubles.problems().cloned().chain(unready).chain(self.host.crowding()) {
+            let problem = Failure::new(Kind::No, message);
+            if !problems.contains(&problem) {
+                problems.push(problem);
+            }
+        }
+        problems
+    }
+
+    fn unreadiness(&self) -> Option<String> {
+        let (since, reason) = self.service.unreadiness()?;
+        Some(format!("it has not been ready since {}: {reason}", format_time(since)))
+    }
+
+    fn notices(&self) -> Vec<String> {
+        let Self { host, .. } = self;
+        let mut notices: Vec<_> = self.troubles.notices().cloned().collect();
+        notices.extend(self.connection.settings.ignored_variables());
+        if host.saved().drain.is_some() {
+            notices.extend(self.unreadiness());
+        }
+        for name in &host.merged().outdated {
+            notices.push(format!(
+                "the minion reported {name} as it was before an edit of its config, so the edit stands"
+            ));
+        }
+        for name in host.config().ready.iter().flat_map(|ready| &ready.functions) {
+            if host.provenance(name).is_none() {
+                notices.push(format!("ready.functions has {name}, which this host does not publish"));
+            }
+        }
+        notices
+    }
+}
+
+/// What the host does without, for want of ACL rules.
+pub fn token_notices(report: &Report) -> Vec<String> {
+    let mut notices = Vec::from_iter(crate::control::lack_of_copies(&report.missing_rules));
     if report.denied.iter().any(|column| matches!(column, Column::Index(_))) {
         notices.push("the token may not write this host's index keys, so it is unindexed: found as ever, but more slowly".into());
     }
-    let (id, version) = (host.config().id.clone(), env!("CARGO_PKG_VERSION").into());
-    Status { id, version, consul: consul.into(), published, functions, problems, notices }
+    if report.hints_denied {
+        notices.push("the token may not write this host's hints, so --include-down finds it more slowly; see `consul-mine-agent policy host`".into());
+    }
+    notices
 }

@@ -2,223 +2,236 @@
 
 mod announce;
 mod commands;
-mod edits;
+mod destination;
+mod follow;
 mod health;
 mod inputs;
+mod machine;
 mod publishing;
+mod service;
+mod signals;
+mod start;
+mod store;
+mod systemd;
+mod troubles;
 mod waiter;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use announce::{Announcer, notify};
 use consul_mine_cli::{ConnectionFlags, Failure, Kind, unix_time};
-use consul_mine_target::Grains;
-use edits::Edits;
-use health::Troubles;
-use publishing::{Destination, Farewell, Publishing};
+use consul_mine_publish::Order;
+use destination::Destination;
+use follow::{Errand, Input};
+use health::Signs;
+use machine::Machine;
+use publishing::{Plan, Publishing};
 use sd_notify::NotifyState;
 use serde_json::Value;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{oneshot, watch};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
-use tracing::{debug, info, warn};
+use service::Service;
+use signals::{Endings, Farewell};
+use store::Store;
+use systemd::{StatusLine, notify};
+use tokio::signal::unix::{Signal, SignalKind};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until, timeout};
+use tracing::{debug, info};
+use troubles::{Topic, Troubles};
 use waiter::Waiter;
 
 use crate::control::{Asked, Reply, Request, Server};
+use crate::files::Reading;
 use crate::host::{Host, Job};
-use crate::publish::Order;
-use crate::state::StateDir;
 use crate::{collect, config, gather};
 
-/// How often the grains files and the network interfaces are looked at.
-const POLL: Duration = Duration::from_secs(1);
-/// How long the first publication waits for the first values, so that most hosts appear in one step.
-const FIRST_VALUES: Duration = Duration::from_millis(250);
+/// How often the loop turns when nothing happens.
+const TICK: Duration = Duration::from_secs(1);
+/// Asking for the addresses is most of what an idle agent does.
+const NETWORK_POLL: Duration = Duration::from_secs(2);
+/// The publisher beats every second. After this long it counts as stuck.
+const PUBLISHER_SILENCE: Duration = Duration::from_secs(3);
+/// How long an agent that is told to end may go on starting, so that it can withdraw.
+const START_GRACE: Duration = Duration::from_secs(2);
 
 struct Daemon {
-    flags: config::Flags,
-    connection: ConnectionFlags,
-    dir: StateDir,
     host: Host,
-    troubles: Troubles,
-    edits: Edits,
-    runs: gather::Runs,
-    system_grains: JoinSet<Grains>,
-    orders: watch::Sender<Order>,
+    jobs: gather::Jobs,
+    service: Service,
+    machine: Machine,
+    /// The last one that the host took on.
+    reading: Arc<Reading>,
+    is_reloading: bool,
+    errands: mpsc::UnboundedSender<Errand>,
+    inputs: mpsc::UnboundedReceiver<Input>,
+    destination: Arc<Destination>,
     publishing: Publishing,
+    // The socket goes before the lock that guards it.
+    server: Server,
+    store: Store,
     waiters: Vec<(Waiter, oneshot::Sender<Reply>)>,
-    announcer: Announcer,
+    troubles: Troubles,
+    status_line: StatusLine,
 }
 
 pub async fn run(flags: config::Flags, connection: ConnectionFlags, state_dir: &Path) -> Result<(), Failure> {
-    let listen = |kind| signal(kind).map_err(Failure::usage);
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    let (mut hangup, mut restart) = (listen(SignalKind::hangup())?, listen(SignalKind::user_defined2())?);
-    let mut daemon = Daemon::start(flags, connection, state_dir).await?;
-    let mut server = Server::start(state_dir)?;
-    notify(&[NotifyState::Ready]);
-
-    let watchdog = announce::watchdog_period();
-    let mut poll = interval(watchdog.map_or(POLL, |period| period.min(POLL)));
-    poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut has_news = true;
-    let farewell = loop {
-        if has_news {
-            daemon.settle();
+    let (mut endings, hangup) = (Endings::listen()?, signals::listen(SignalKind::hangup())?);
+    let mut starting = Box::pin(start::start(flags, connection, state_dir));
+    let (mut daemon, farewell) = tokio::select! {
+        daemon = &mut starting => {
+            let mut daemon = daemon?;
+            let farewell = daemon.serve(endings, hangup).await?;
+            (daemon, farewell)
         }
-        has_news = true;
-        let wake = daemon.next_wake();
-        tokio::select! {
-            _ = terminate.recv() => break Farewell::Withdraw,
-            _ = interrupt.recv() => break Farewell::Withdraw,
-            _ = restart.recv() => break Farewell::Stay,
-            _ = hangup.recv() => daemon.reload(),
-            Some(asked) = server.requests.recv() => daemon.answer(asked),
-            Some(Ok((outcome, job))) = daemon.runs.join_next() => daemon.finish(&job, outcome),
-            Some(Ok(grains)) = daemon.system_grains.join_next() => daemon.take_system_grains(grains),
-            changed = daemon.publishing.reports.changed() => {
-                changed.map_err(|_| Failure::new(Kind::No, "the publisher has ended"))?;
-            }
-            () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
-            _ = poll.tick() => {
-                has_news = daemon.poll();
-                if watchdog.is_some() {
-                    notify(&[NotifyState::Watchdog]);
-                }
-            }
-        }
+        farewell = endings.next() => match timeout(START_GRACE, starting).await {
+            Ok(daemon) => (daemon?, farewell),
+            Err(_) => return Ok(()),
+        },
     };
-    notify(&[NotifyState::Stopping]);
-    daemon.publishing.stop(farewell);
-    if farewell == Farewell::Stay {
-        info!("leaving the session for the next start");
-    }
-    // Dropping a run kills its processes.
-    daemon.runs.shutdown().await;
+    daemon.stop(farewell).await;
     Ok(())
 }
 
 impl Daemon {
-    async fn start(
-        flags: config::Flags,
-        connection: ConnectionFlags,
-        state_dir: &Path,
-    ) -> Result<Self, Failure> {
-        let config = config::load(&flags).map_err(Failure::usage)?;
-        let destination = Destination::new(&config, &connection)?;
-        let (dir, mut troubles) = (StateDir::open(state_dir)?, Troubles::default());
-        let saved = dir.state(&config.id).load(&mut troubles.notices)?;
-        let sessions = dir.sessions(&config.id, &mut troubles.notices)?;
-        let mut host = Host::new(config, gather::native_grains()?, saved).map_err(Failure::usage)?;
-        info!(
-            "starting {} as {}, with Consul at {}",
-            env!("CARGO_PKG_VERSION"),
-            host.config().id,
-            destination.client.address()
-        );
+    async fn serve(&mut self, mut endings: Endings, mut hangup: Signal) -> Result<Farewell, Failure> {
+        notify(&[NotifyState::Ready]);
+        let watchdog = systemd::watchdog_period();
+        let [mut ticks, mut network_polls] =
+            [watchdog.map_or(TICK, |period| period.min(TICK)), NETWORK_POLL].map(interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        network_polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let (mut has_news, mut wake) = (true, None);
+        loop {
+            if has_news {
+                self.settle();
+                wake = self.next_wake();
+            }
+            has_news = true;
+            tokio::select! {
+                farewell = endings.next() => return Ok(farewell),
+                _ = hangup.recv(), if !self.is_reloading => self.ask_for_reload(),
+                Some(input) = self.inputs.recv() => self.take_input(input),
+                // A request that follows a SIGHUP is answered by the new config.
+                Some(asked) = self.server.requests.recv(), if !self.is_reloading => self.receive(asked),
+                Some(Ok((outcome, job))) = self.jobs.join_next() => finish(&mut self.host, &job, outcome),
+                Some(survey) = self.machine.next() => self.take_survey(survey),
+                Some(verdict) = self.service.next_verdict() => announce::verdict(&verdict),
+                Some(event) = self.publishing.events.recv() => announce::publisher(event, self.host.id()),
+                Ok(()) = self.publishing.sessions.changed() => {}
+                changed = self.publishing.reports.changed() => if changed.is_err() {
+                    // The publisher hears the signals too, and may have heard this one first.
+                    let ending = timeout(TICK, endings.next()).await;
+                    return ending.map_err(|_| Failure::new(Kind::No, "the publisher has ended"));
+                },
+                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
+                _ = network_polls.tick() => has_news = self.read_network(),
+                _ = ticks.tick() => has_news = self.tick(watchdog.is_some()),
+            }
+        }
+    }
 
-        let mut runs = JoinSet::new();
-        gather::start_due(&mut host, &mut runs);
-        let (deadline, mut replaced_sent) = (Instant::now() + FIRST_VALUES, false);
-        while let Ok(Some(Ok((outcome, job)))) = tokio::time::timeout_at(deadline, runs.join_next()).await {
-            replaced_sent |= host.finish(&job, outcome, unix_time());
+    /// Says whether anything has changed.
+    fn tick(&mut self, has_watchdog: bool) -> bool {
+        self.publishing.main_loop.beat();
+        if has_watchdog && self.publishing.heartbeat.age() < PUBLISHER_SILENCE {
+            notify(&[NotifyState::Watchdog]);
         }
-        let orders = watch::Sender::new(order(&host, 0));
-        let publishing = Publishing::start(destination, orders.subscribe(), sessions);
-        let (edits, system_grains, waiters, announcer) = Default::default();
-        let daemon = Self {
-            flags,
-            connection,
-            dir,
-            host,
-            troubles,
-            edits,
-            runs,
-            system_grains,
-            orders,
-            publishing,
-            waiters,
-            announcer,
-        };
-        if replaced_sent {
-            daemon.save_after_collection();
+        if self.machine.is_due(&self.host.native().names) {
+            self.survey_machine();
         }
-        Ok(daemon)
+        self.save();
+        let drain_has_ended = self.host.end_drain_at(unix_time());
+        if drain_has_ended {
+            info!("undrain: its time is up");
+        }
+        self.store.take_waiting_report(&mut self.host) || drain_has_ended
     }
 
     /// Acts on whatever has changed: starts runs, gives the publisher its order, and answers who can be answered.
     fn settle(&mut self) {
-        gather::start_due(&mut self.host, &mut self.runs);
-        let mut revision = self.orders.borrow().revision;
+        gather::start_due(&mut self.host, &mut self.jobs);
+        self.save();
+        let mut revision = self.publishing.revision();
         for (waiter, _) in &mut self.waiters {
-            revision += u64::from(waiter.claim(&self.host, revision + 1));
+            if waiter.claim(&self.host, revision + 1) {
+                revision += 1;
+            }
         }
-        let order = order(&self.host, revision);
-        if *self.orders.borrow() != order {
-            self.orders.send_replace(order);
-        }
+        let order = order(&self.host, &self.service, revision);
+        self.publishing.follow(Plan { destination: self.destination.clone(), order });
 
         let report = self.publishing.reports.borrow_and_update().clone();
+        self.troubles.set(Topic::RequiredGrains, health::missing_grains(&self.host));
+        self.troubles.set(Topic::Token, health::token_notices(&report));
+        let Self { host, service, troubles, destination, .. } = &*self;
         let status =
-            health::status(&self.host, &report, &self.troubles, self.publishing.destination.client.address());
+            Signs { host, report: &report, service, troubles, connection: &destination.connection }.status();
         for (waiter, reply) in std::mem::take(&mut self.waiters) {
-            let Some(outcome) = waiter.outcome(&self.host, &report, Instant::now()) else {
-                self.waiters.push((waiter, reply));
-                continue;
-            };
-            let mut status = status.clone();
-            let _ = reply.send(match outcome {
-                Err(failure) if !waiter.is_for_status() => Err(failure),
-                Err(failure) if !status.problems.contains(&failure) => {
-                    status.problems.insert(0, failure);
-                    Ok(status)
-                }
-                _ => Ok(status),
-            });
+            match waiter.outcome(&self.host, &report, Instant::now()) {
+                Some(outcome) => _ = reply.send(waiter.reply(outcome, status.clone())),
+                None => self.waiters.push((waiter, reply)),
+            }
         }
-        self.announcer.update(status, health::obstacle(&self.host, &report), &report);
+        self.status_line.set(status.summary());
+    }
+
+    fn save(&mut self) {
+        let sessions = self.publishing.sessions.borrow().clone();
+        self.store.catch_up(&mut self.host, &sessions, &mut self.server);
+        let behind =
+            |failure| format!("the state directory cannot be written, so `send` is refused: {failure}");
+        self.troubles.set(Topic::StateDir, self.store.failure().map(behind));
     }
 
     fn next_wake(&self) -> Option<Instant> {
         let report = self.publishing.reports.borrow();
         let deadlines = self.waiters.iter().map(|(waiter, _)| waiter.deadline(&self.host, &report));
-        deadlines.chain(self.host.functions.next_due()).min()
+        deadlines.chain(self.host.runs.next_due()).min()
+    }
+
+    fn receive(&mut self, asked: Asked) {
+        if asked.request.depends_on_files() {
+            self.send_errand(Errand::ReadBefore(Box::new(asked)));
+        } else {
+            self.answer(asked);
+        }
     }
 
     fn answer(&mut self, Asked { request, timeout, reply }: Asked) {
-        // An import has to know which of its grains the files define, and often follows an edit at once.
-        if matches!(request, Request::Update | Request::Import(_)) {
-            self.read_grains_files();
-        }
         if matches!(request, Request::Update) {
             self.read_network();
-            self.ask_system_grains();
+            self.survey_machine();
         }
-        let file = self.dir.state(&self.host.config().id);
-        match commands::apply(request, &mut self.host, &file) {
+        match commands::apply(request, &mut self.host, &mut |saved| self.store.save(saved)) {
             Ok(purpose) => self.waiters.push((Waiter::new(purpose, Instant::now(), timeout), reply)),
             Err(failure) => _ = reply.send(Err(failure)),
         }
     }
 
-    fn finish(&mut self, job: &Job, outcome: Result<Value, collect::Error>) {
-        debug!("{} {}", job.name, if outcome.is_ok() { "ran" } else { "failed" });
-        if self.host.finish(job, outcome, unix_time()) {
-            self.save_after_collection();
+    async fn stop(&mut self, farewell: Farewell) {
+        notify(&[NotifyState::Stopping]);
+        self.publishing.stop(farewell).await;
+        self.save();
+        if farewell == Farewell::Stay {
+            info!("leaving the session for the next start");
         }
-    }
-
-    /// Should this fail, the sent value comes back at the next start, until it is collected again.
-    fn save_after_collection(&self) {
-        if let Err(failure) = self.dir.state(&self.host.config().id).save(self.host.saved()) {
-            warn!("{failure}");
-        }
+        // Dropping a run kills its processes.
+        self.jobs.shutdown().await;
     }
 }
 
-fn order(host: &Host, revision: u64) -> Order {
-    Order { desired: host.missing_grains().is_empty().then(|| Arc::new(host.desired())), revision }
+fn finish(host: &mut Host, job: &Job, outcome: Result<Value, collect::Error>) {
+    debug!("{} {}", job.name, if outcome.is_ok() { "ran" } else { "gave no value" });
+    if let Some(change) = host.finish(job, outcome, unix_time()) {
+        announce::function(change, &job.name);
+    }
+}
+
+fn order(host: &Host, service: &Service, revision: u64) -> Order {
+    let desired = host.missing_grains().is_empty().then(|| {
+        let mut desired = host.desired();
+        service.hold_back(&mut desired, host.saved().drain.as_ref());
+        Arc::new(desired)
+    });
+    Order { desired, revision }
 }

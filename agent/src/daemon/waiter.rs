@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind};
 use consul_mine_layout::FunctionName;
+use consul_mine_publish::{Publication, Report};
 use tokio::time::Instant;
 
 use super::health;
+use crate::control::{Reply, Status};
 use crate::host::Host;
-use crate::publish::Report;
 
 /// A denial seldom passes, so it gets only the time of one more try.
 const DENIED_PATIENCE: Duration = Duration::from_secs(1);
@@ -47,7 +48,9 @@ impl Waiter {
     pub fn deadline(&self, host: &Host, report: &Report) -> Instant {
         let patience = match (health::obstacle(host, report), &self.purpose) {
             (Some(_), Purpose::Status) => Duration::ZERO,
-            _ if !host.missing_grains().is_empty() => Duration::ZERO,
+            _ if !host.missing_grains().is_empty() || report.state() == Publication::Evicted => {
+                Duration::ZERO
+            }
             (Some(Failure { kind: Kind::Denied, .. }), _) => self.timeout.min(DENIED_PATIENCE),
             _ => self.timeout,
         };
@@ -82,14 +85,22 @@ impl Waiter {
         Some(refusals.chain(late).chain(problems).reduce(join).map_or(Ok(()), Err))
     }
 
-    pub fn is_for_status(&self) -> bool {
-        matches!(self.purpose, Purpose::Status)
+    /// `status` gets the agent's account whatever the outcome.
+    pub fn reply(&self, outcome: Result<(), Failure>, mut status: Status) -> Reply {
+        match (outcome, &self.purpose) {
+            (Err(failure), Purpose::Change { .. }) => return Err(failure),
+            (Err(failure), Purpose::Status) if !status.problems.contains(&failure) => {
+                status.problems.insert(0, failure)
+            }
+            _ => {}
+        }
+        Ok(status)
     }
 
     fn still_running(&self, host: &Host) -> Option<&FunctionName> {
         match &self.purpose {
             Purpose::Status => None,
-            Purpose::Change { functions, .. } => functions.iter().find(|name| host.functions.is_busy(name)),
+            Purpose::Change { functions, .. } => functions.iter().find(|name| host.runs.is_busy(name)),
         }
     }
 }

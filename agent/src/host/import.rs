@@ -1,17 +1,16 @@
-//! What Salt hands over, and how it changes the saved state.
+//! The document that Salt hands over, and the report that is left of it once its secrets are out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use consul_mine_layout::FunctionName;
 use consul_mine_target::Grains;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::sources::DEFAULTS;
-use crate::collect::Call;
-use crate::config::Config;
-use crate::publish::{Content, Desired};
-use crate::state::{Failing, Given, Saved, Supply};
+use crate::collect::{Call, Screened, Secrets};
+use crate::config::{Definition, Digest};
+use crate::files::MineOptions;
+use crate::state::{Origin, Payload};
 
 /// They describe the process that reported them, and would change with every `salt-call`.
 const PER_PROCESS_GRAINS: [&str; 5] = ["pid", "cwd", "path", "systempath", "pythonpath"];
@@ -25,6 +24,11 @@ pub struct Import {
     pub complete: bool,
     pub clear: bool,
     pub functions: BTreeMap<FunctionName, Entry>,
+    /// These two are left out unless set, since an agent of the first release refuses them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remember: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub master_only: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,103 +43,96 @@ pub struct Entry {
     pub error: Option<String>,
 }
 
+/// An import that is fit to be saved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub origin: Origin,
+    pub grains: Option<Screened>,
+    pub options: MineOptions,
+    pub clear: bool,
+    pub listing: Listing,
+    pub items: BTreeMap<FunctionName, Item>,
+}
+
+/// What the items of a report are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Listing {
+    AllMineFunctions,
+    SentValues,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Item {
+    pub call: Call,
+    pub digest: Digest,
+    pub outcome: Result<Payload, String>,
+}
+
 fn null_is_a_value<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Value>, D::Error> {
     Value::deserialize(from).map(Some)
 }
 
 impl Import {
-    /// Changes `saved`, and returns why any part was refused. The other parts still apply.
-    pub fn apply(self, saved: &mut Saved, config: &Config, now: u64) -> Vec<String> {
-        let mut refusals = Vec::new();
-        if let Some(mut grains) = self.grains {
-            // A grain from a file follows the file, also when it is taken out of it.
-            grains.retain(|name, _| {
-                !PER_PROCESS_GRAINS.contains(&name.as_str()) && !config.grains.contains_key(name)
-            });
-            config.secrets.strip_grains(&mut grains);
-            match Desired::new(&grains) {
-                Ok(_) => saved.minion_grains = grains,
-                Err(cause) => refusals.push(cause),
-            }
+    pub fn of_value(name: FunctionName, value: Value) -> Self {
+        let functions = BTreeMap::from([(name, Entry { value: Some(value), ..Entry::default() })]);
+        Self { functions, ..Self::default() }
+    }
+
+    /// The process that loaded the grains, and with them the minion's config.
+    pub fn pid(&self) -> Option<u64> {
+        self.grains.as_ref()?.get("pid")?.as_u64()
+    }
+
+    pub fn screen(self, secrets: &Secrets, origin: Origin) -> Report {
+        let grains = self.grains.map(|mut grains| {
+            grains.retain(|name, _| !PER_PROCESS_GRAINS.contains(&name.as_str()));
+            secrets.screen_grains(grains)
+        });
+        let items = self.functions.into_iter().map(|(name, entry)| {
+            let item = entry.screen(&name, secrets);
+            (name, item)
+        });
+        Report {
+            origin,
+            grains,
+            options: MineOptions { remember: self.remember, master_only: self.master_only },
+            clear: self.clear,
+            listing: if self.complete { Listing::AllMineFunctions } else { Listing::SentValues },
+            items: items.collect(),
         }
-        if self.clear {
-            saved.forget_values(|_| true);
-        }
-        if self.complete {
-            saved.minion_functions.retain(|name, _| self.functions.contains_key(name));
-        }
-        for (name, entry) in self.functions {
-            let (call, mut outcome) = entry.screen(&name, config);
-            if let Ok(Supply::Value(value)) = &outcome
-                && let Err(cause) = Content::of(value)
-            {
-                refusals.push(format!("{name} was refused: {cause}"));
-                outcome = Err(cause);
-            }
-            match outcome {
-                outcome if self.complete => saved.define(name, call, outcome, now),
-                Ok(Supply::Collect) => refusals.push(format!("{name} was refused: it has no value")),
-                Ok(supply) => {
-                    saved.minion_functions.entry(name.clone()).and_modify(|given| given.failing = None);
-                    saved.sent.insert(name, Given { call, supply, failing: None });
-                }
-                Err(_) => {}
-            }
-        }
-        refusals
     }
 }
 
 impl Entry {
-    /// Secrets are taken out here, so that they do not reach the disk either.
-    fn screen(self, name: &FunctionName, config: &Config) -> (Call, Result<Supply, String>) {
+    fn screen(self, name: &FunctionName, secrets: &Secrets) -> Item {
         let function = self.function.unwrap_or_else(|| name.to_string());
         let call = Call { function, args: self.args, kwargs: self.kwargs };
         let outcome = match (self.value, self.error) {
-            _ if self.restricted => Ok(Supply::Restricted),
+            _ if self.restricted => Ok(Payload::Restricted),
             (_, Some(cause)) => Err(cause),
-            (Some(value), None) => Ok(Supply::Value(config.secrets.screen(&call, value))),
-            (None, None) => Ok(Supply::Collect),
+            (Some(value), None) => Ok(Payload::Value(secrets.screen(&call, value))),
+            (None, None) => Ok(Payload::Collect),
         };
+        let digest = Definition { call: call.clone(), restricted: self.restricted }.digest();
         // Other arguments play no part in screening, and may hold passwords.
-        let keeps_arguments = call.reads_grains() || outcome == Ok(Supply::Collect);
-        (if keeps_arguments { call } else { Call::new(call.function) }, outcome)
+        let keeps_arguments = call.reads_grains() || outcome == Ok(Payload::Collect);
+        Item { call: if keeps_arguments { call } else { Call::new(call.function) }, digest, outcome }
     }
 }
 
-impl Saved {
-    /// Forgets the values that were sent or that Salt supplied, under the names that `pick` picks.
-    pub fn forget_values(&mut self, pick: impl Fn(&FunctionName) -> bool) {
-        self.sent.retain(|name, _| !pick(name));
-        for (_, given) in self
-            .minion_functions
-            .iter_mut()
-            .filter(|(name, given)| pick(name) && given.supply != Supply::Collect)
-        {
-            (given.supply, given.failing) = (Supply::Nothing, None);
-        }
+impl Report {
+    /// The names whose calls did not fail in Salt, which reports those itself.
+    pub fn succeeded(&self) -> BTreeSet<FunctionName> {
+        self.items.iter().filter(|(_, item)| item.outcome.is_ok()).map(|(name, _)| name.clone()).collect()
     }
 
-    fn define(&mut self, name: FunctionName, call: Call, outcome: Result<Supply, String>, now: u64) {
-        let earlier = self.minion_functions.remove(&name);
-        let given = match outcome {
-            Ok(supply) => {
-                self.sent.remove(&name);
-                Given { call, supply, failing: None }
+    /// Leaves only a marker of each value that `is_master_only` picks, so that it does not reach the disk.
+    pub fn keep_from_consul(&mut self, is_master_only: impl Fn(&FunctionName) -> bool) {
+        for (name, item) in &mut self.items {
+            if matches!(item.outcome, Ok(Payload::Value(_))) && is_master_only(name) {
+                item.outcome = Ok(Payload::Restricted);
             }
-            Err(cause) => {
-                let failing =
-                    Failing::after(earlier.as_ref().and_then(|given| given.failing.as_ref()), cause, now);
-                let last_good = earlier.filter(|given| given.supply != Supply::Collect);
-                Given {
-                    failing: Some(failing),
-                    ..last_good.unwrap_or(Given { call, supply: Supply::Nothing, failing: None })
-                }
-            }
-        };
-        if DEFAULTS.contains(&name.as_str()) {
-            self.retired_defaults.insert(name.clone());
         }
-        self.minion_functions.insert(name, given);
     }
 }

@@ -1,55 +1,81 @@
-//! What this host should publish, from its config, its collectors and what it was told. No I/O.
+//! What this host should publish, from its config, its files, its collectors and what it was told. No I/O.
 
-mod functions;
 mod import;
-mod sources;
+mod intake;
+mod limits;
+mod master_only;
+mod merge;
+mod runs;
+mod said;
+mod schedule;
+mod slot;
+mod values;
 
 use std::sync::Arc;
 
-use consul_mine_target::Grains;
-pub use functions::{Functions, Job};
-pub use import::{Entry, Import};
-use serde_json::Value;
+use consul_mine_layout::HostId;
+use consul_mine_target::{Grains, grain_at};
+pub use import::{Import, Listing, Report};
+pub use merge::{Merged, Source, master_only};
+pub use runs::{Job, Runs};
+pub use schedule::Lane;
+pub use slot::Change;
+use tokio::time::Instant;
 
-use crate::collect::{self, Context};
+use crate::collect::{Context, Names, SaltCall};
 use crate::config::Config;
-use crate::publish::{Content, Desired};
+use crate::files::Reading;
 use crate::state::Saved;
 
-/// The grains that the agent finds out by itself.
+/// What the agent finds out by itself.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NativeGrains {
+pub struct Native {
+    /// The kernel's id for this boot.
+    pub boot: String,
+    pub names: Names,
     pub system: Grains,
     pub network: Grains,
 }
 
+#[derive(Clone)]
 pub struct Host {
-    config: Config,
-    native: NativeGrains,
+    id: HostId,
+    config: Arc<Config>,
+    native: Native,
     saved: Saved,
-    grains: Merged,
-    pub functions: Functions,
-}
-
-struct Merged {
-    grains: Arc<Grains>,
-    secrets_left_out: Vec<String>,
-    desired: Desired,
+    merged: Merged,
+    pub runs: Runs,
+    /// The state has changed by something that nobody was promised, so it is saved when it can be.
+    pub has_unsaved: bool,
 }
 
 impl Host {
-    pub fn new(config: Config, native: NativeGrains, saved: Saved) -> Result<Self, String> {
-        let grains = merge(&config, &native, &saved)?;
-        let mut host = Self { config, native, saved, grains, functions: Functions::default() };
-        host.configure_functions();
+    pub fn new(
+        id: HostId,
+        config: Arc<Config>,
+        reading: &Reading,
+        native: Native,
+        before: Saved,
+    ) -> Result<Self, String> {
+        let mut saved = with_files(&before, &config, reading);
+        saved.names = Some(native.names.clone());
+        let merged = merge(&id, &config, &native, &saved)?;
+        let mut runs = Runs::new(fastrand::u64(..));
+        runs.jitter.has_master = reading.has_master;
+        let mut host = Self { id, config, native, has_unsaved: saved != before, saved, merged, runs };
+        host.define_functions();
         Ok(host)
     }
 
-    pub fn config(&self) -> &Config {
+    pub fn id(&self) -> &HostId {
+        &self.id
+    }
+
+    pub fn config(&self) -> &Arc<Config> {
         &self.config
     }
 
-    pub fn native(&self) -> &NativeGrains {
+    pub fn native(&self) -> &Native {
         &self.native
     }
 
@@ -57,28 +83,34 @@ impl Host {
         &self.saved
     }
 
-    pub fn grains(&self) -> &Grains {
-        &self.grains.grains
-    }
-
-    pub fn secrets_left_out(&self) -> &[String] {
-        &self.grains.secrets_left_out
+    pub fn merged(&self) -> &Merged {
+        &self.merged
     }
 
     /// Like the other setters, this changes nothing if the grains would no longer fit in Consul.
-    pub fn set_config(&mut self, config: Config) -> Result<(), String> {
-        self.set_grains(merge(&config, &self.native, &self.saved)?);
-        self.config = config;
-        self.configure_functions();
+    pub fn set_files(&mut self, config: Arc<Config>, reading: &Reading) -> Result<(), String> {
+        self.runs.jitter.has_master = reading.has_master;
+        if config == self.config && reading.files == self.saved.files {
+            return Ok(());
+        }
+        let saved = with_files(&self.saved, &config, reading);
+        let merged = merge(&self.id, &config, &self.native, &saved)?;
+        self.has_unsaved |= saved != self.saved;
+        (self.config, self.saved) = (config, saved);
+        self.set_merged(merged);
         Ok(())
     }
 
-    pub fn set_native(&mut self, native: NativeGrains) -> Result<(), String> {
-        self.set_grains(merge(&self.config, &native, &self.saved)?);
+    pub fn set_native(&mut self, native: Native) -> Result<(), String> {
+        let merged = merge(&self.id, &self.config, &native, &self.saved)?;
         if native.network != self.native.network {
-            self.functions.rerun(|_, call| call.reads_network());
+            self.runs.rerun(|_, call| call.reads_network(), Instant::now());
+        }
+        if native.names != self.native.names {
+            (self.saved.names, self.has_unsaved) = (Some(native.names.clone()), true);
         }
         self.native = native;
+        self.set_merged(merged);
         Ok(())
     }
 
@@ -89,74 +121,87 @@ impl Host {
         save: impl FnOnce(&Saved) -> Result<(), String>,
     ) -> Result<(), String> {
         if saved != self.saved {
-            let grains = merge(&self.config, &self.native, &saved)?;
+            let merged = merge(&self.id, &self.config, &self.native, &saved)?;
             save(&saved)?;
-            self.set_grains(grains);
-            self.saved = saved;
-            self.configure_functions();
+            (self.saved, self.has_unsaved) = (saved, false);
+            self.set_merged(merged);
         }
         Ok(())
     }
 
-    /// Takes the outcome of a run. Returns true if the new value replaced a sent one, which changes the state.
-    pub fn finish(&mut self, job: &Job, outcome: Result<Value, collect::Error>, unix_time: u64) -> bool {
-        let screened = outcome.map(|value| self.config.secrets.screen(&job.call, value));
-        let content = screened.map_err(|error| error.to_string()).and_then(|value| Content::of(&value));
-        let succeeded = content.is_ok();
-        let replaces = self.functions.finish(job, content, unix_time)
-            && succeeded
-            && self.saved.sent.remove(&job.name).is_some();
-        if replaces {
-            self.configure_functions();
+    /// Takes a report, and returns why any part of it was refused.
+    pub fn take_report(
+        &mut self,
+        report: Report,
+        save: impl FnOnce(&Saved) -> Result<(), String>,
+    ) -> Result<Vec<String>, String> {
+        let (listing, names) = (report.listing, report.succeeded());
+        let (saved, refusals) = intake::take(self, report);
+        self.set_saved(saved, save)?;
+        let now = Instant::now();
+        match listing {
+            Listing::AllMineFunctions => {
+                self.runs.restore_markers();
+                let is_reported = |name: &_| {
+                    self.merged.functions.get(name).is_some_and(|f| f.source == Source::MinionReport)
+                };
+                self.runs.rerun(|name, _| names.contains(name) && is_reported(name), now);
+            }
+            Listing::SentValues => names.iter().for_each(|name| self.runs.make_way(name, now)),
         }
-        replaces
+        Ok(refusals)
+    }
+
+    /// Ends a drain whose time is up, and says whether it did.
+    pub fn end_drain_at(&mut self, unix_time: u64) -> bool {
+        let ended = self.saved.drain.take_if(|drain| drain.until.is_some_and(|until| until <= unix_time));
+        self.has_unsaved |= ended.is_some();
+        ended.is_some()
     }
 
     pub fn context(&self) -> Context {
-        Context { grains: self.grains.grains.clone(), salt: self.config.salt.clone() }
-    }
-
-    /// The names in `require_grains` that the host lacks. While there are any, it stays out of the mine.
-    pub fn missing_grains(&self) -> Vec<&str> {
-        let exists = |name: &str| {
-            let mut steps = name.split(':');
-            let nested = steps
-                .next()
-                .and_then(|top| steps.try_fold(self.grains().get(top)?, |value, step| value.get(step)));
-            nested.is_some() || self.grains().contains_key(name)
-        };
-        self.config.require_grains.iter().map(String::as_str).filter(|name| !exists(name)).collect()
-    }
-
-    pub fn desired(&self) -> Desired {
-        let mut desired = self.grains.desired.clone();
-        desired.functions = self.functions.published();
-        desired
-    }
-
-    fn set_grains(&mut self, merged: Merged) {
-        if merged.grains != self.grains.grains {
-            self.functions.rerun(|_, call| call.reads_grains());
+        Context {
+            grains: self.merged.grains.clone(),
+            salt: SaltCall {
+                program: self.config.salt_call.clone(),
+                config_dir: self.config.salt_dir.clone(),
+                master_key: self.saved.files.minion.master_key.clone(),
+            },
+            ignored: self.config.ignored.clone(),
+            names: self.native.names.clone(),
         }
-        self.grains = merged;
     }
 
-    fn configure_functions(&mut self) {
-        let sent =
-            self.saved.sent.iter().filter_map(|(name, given)| {
-                Some((name.clone(), sources::content(given, &self.config.secrets)?))
-            });
-        self.functions.configure(sources::resolve(&self.config, &self.saved), sent.collect(), &self.config);
+    /// The paths in `require_grains` that the host lacks. While there are any, it stays out of the mine.
+    pub fn missing_grains(&self) -> Vec<&str> {
+        let grains = &self.merged.grains;
+        let is_missing = |path: &&str| grain_at(grains, path).is_none() && !grains.contains_key(*path);
+        self.config.require_grains.iter().map(String::as_str).filter(is_missing).collect()
+    }
+
+    fn set_merged(&mut self, merged: Merged) {
+        if merged.grains != self.merged.grains {
+            self.runs.rerun(|_, call| call.reads_grains(), Instant::now());
+        }
+        self.merged = merged;
+        self.define_functions();
+    }
+
+    fn define_functions(&mut self) {
+        let pace = |name: &_| self.config.pace(name, self.saved.files.minion.mine_interval);
+        self.runs.define(&self.merged, pace, Instant::now());
+        self.note_makers();
     }
 }
 
-/// The minion's grains may be an hour old, so the live network grains and the files go over them.
-fn merge(config: &Config, native: &NativeGrains, saved: &Saved) -> Result<Merged, String> {
-    let layers = [&native.system, &saved.minion_grains, &native.network, &config.grains];
-    let mut grains: Grains = layers.into_iter().flat_map(Grains::clone).collect();
-    grains.insert("id".into(), config.id.as_str().into());
-    let secrets_left_out = config.secrets.strip_grains(&mut grains);
-    Ok(Merged { desired: Desired::new(&grains)?, grains: Arc::new(grains), secrets_left_out })
+fn merge(id: &HostId, config: &Config, native: &Native, saved: &Saved) -> Result<Merged, String> {
+    merge::merge(&merge::Sources { id, config, files: &saved.files, native, saved })
+}
+
+fn with_files(saved: &Saved, config: &Config, reading: &Reading) -> Saved {
+    let mut saved = Saved { secret_rules: config.secret_rules.clone(), ..saved.clone() };
+    said::take_files(&mut saved, reading.files.clone(), reading.edited_ms);
+    saved
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! One file of the state directory: JSON with a format version and an owner, replaced atomically.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::collect::grains::machine_id;
 
 const FORMAT: u64 = 1;
+const FOREIGN: &str = "foreign";
 
 /// Whose state it is. A cloned disk carries another machine's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,11 +37,10 @@ pub struct StateFile {
 
 pub enum Found<T> {
     Usable(T),
-    /// `label` goes into the name that the file is kept under.
-    Unusable {
-        label: &'static str,
-        why: String,
-    },
+    Missing,
+    /// These two say why it is of no use.
+    Foreign(String),
+    Damaged(String),
 }
 
 impl StateFile {
@@ -47,14 +48,14 @@ impl StateFile {
         Self { path, owner: Owner { id: id.clone(), machine_id: machine_id().unwrap_or_default() } }
     }
 
-    /// A missing file is an empty one. One that cannot be read now, or only by a newer agent, is an error.
-    pub fn read<T: DeserializeOwned + Default>(&self) -> Result<Found<T>, Failure> {
+    /// A file that cannot be read now, or only by a newer agent, is an error.
+    pub fn read<T: DeserializeOwned>(&self) -> Result<Found<T>, Failure> {
         #[derive(Deserialize)]
         struct Version {
             format: u64,
         }
         let bytes = match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Found::Usable(T::default())),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Found::Missing),
             other => other.map_err(|error| failed(&self.path, "read", error))?,
         };
         if let Ok(Version { format }) = serde_json::from_slice(&bytes)
@@ -68,25 +69,55 @@ impl StateFile {
         Ok(match serde_json::from_slice::<Envelope<T>>(&bytes) {
             Ok(file) if file.owner == self.owner => Found::Usable(file.content),
             Ok(Envelope { owner: Owner { id, machine_id }, .. }) => {
-                let why = format!("was saved by another host (id `{id}`, machine id `{machine_id}`)");
-                Found::Unusable { label: "foreign", why }
+                Found::Foreign(format!("was saved by another host (id `{id}`, machine id `{machine_id}`)"))
             }
-            Err(error) => Found::Unusable { label: "damaged", why: format!("is damaged ({error})") },
+            Err(error) => Found::Damaged(format!("is damaged ({error})")),
         })
+    }
+
+    /// What this machine saved under any id, if it can be read.
+    pub fn read_any_id<T: DeserializeOwned>(path: &Path) -> Option<T> {
+        let file: Envelope<T> = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
+        let is_ours = file.format <= FORMAT && file.owner.machine_id == machine_id().unwrap_or_default();
+        is_ours.then_some(file.content)
     }
 
     /// Reads the file. One that is of no use is set aside, and `notices` says so.
     pub fn load<T: DeserializeOwned + Default>(&self, notices: &mut Vec<String>) -> Result<T, Failure> {
         let (label, why) = match self.read()? {
             Found::Usable(content) => return Ok(content),
-            Found::Unusable { label, why } => (label, why),
+            Found::Missing => return self.take_back(),
+            Found::Foreign(why) => (FOREIGN, why),
+            Found::Damaged(why) => ("damaged", why),
         };
         let mut names =
             (unix_time()..).map(|stamp| self.path.with_added_extension(format!("{label}-{stamp}")));
         let aside = names.find(|name| !name.exists()).unwrap_or_default();
         fs::rename(&self.path, &aside).map_err(|error| failed(&self.path, "set aside", error))?;
         notices.push(format!("{} {why}, and was set aside as {}", self.path.display(), aside.display()));
+        if label == FOREIGN { self.take_back() } else { Ok(T::default()) }
+    }
+
+    /// Brings back this host's own file, if it was set aside while the agent ran under another id.
+    fn take_back<T: DeserializeOwned + Default>(&self) -> Result<T, Failure> {
+        let start = self.path.with_added_extension(FOREIGN).display().to_string();
+        let entries = self.path.parent().and_then(|folder| folder.read_dir().ok());
+        let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+        let asides: BTreeSet<_> =
+            paths.filter(|path| path.display().to_string().starts_with(&start)).collect();
+        for path in asides.into_iter().rev() {
+            let aside = Self { path, owner: self.owner.clone() };
+            if let Ok(Found::Usable(content)) = aside.read() {
+                fs::rename(&aside.path, &self.path)
+                    .map_err(|error| failed(&aside.path, "take back", error))?;
+                return Ok(content);
+            }
+        }
         Ok(T::default())
+    }
+
+    pub fn exists(&self) -> bool {
+        self.path.exists()
     }
 
     /// Returns once the content is on disk.

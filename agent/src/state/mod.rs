@@ -1,21 +1,23 @@
 //! The state directory.
 
+mod edits;
 mod file;
+mod lock;
+mod origin;
 mod saved;
+pub mod waiting;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use consul_mine_cli::Failure;
 use consul_mine_layout::HostId;
-pub use file::StateFile;
-use file::{Found, failed};
-pub use saved::{Failing, Given, Saved, Supply};
+use consul_mine_publish::KnownSession;
+pub use edits::{Edits, Said};
+use file::{Found, StateFile};
+use lock::Lock;
+pub use origin::{Origin, boot_id, unix_millis};
+pub use saved::{Drain, Failing, Given, Payload, Saved, Times};
 use serde::{Deserialize, Serialize};
-use tracing::warn;
-
-use crate::publish::{KnownSession, Remember};
 
 const STATE: &str = "state.json";
 const SESSIONS: &str = "session.json";
@@ -23,7 +25,13 @@ const SESSIONS: &str = "session.json";
 /// The directory, locked against a second agent for as long as this lives.
 pub struct StateDir {
     path: PathBuf,
-    _lock: File,
+    lock: Lock,
+}
+
+/// The two files of one host.
+pub struct HostFiles {
+    state: StateFile,
+    sessions: StateFile,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -34,58 +42,78 @@ struct Sessions {
 
 impl StateDir {
     pub fn open(path: &Path) -> Result<Self, Failure> {
-        let unusable = |error| {
-            failed(path, "use the state directory", format!("{error}; choose another with --state-dir"))
-        };
-        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(unusable)?;
-        let lock = File::options().create(true).append(true).open(path.join("lock")).map_err(unusable)?;
-        match lock.try_lock() {
-            Ok(()) => {}
-            Err(TryLockError::WouldBlock) => {
-                return Err(failed(path, "use", "another agent is running on it"));
-            }
-            Err(TryLockError::Error(error)) => return Err(unusable(error)),
-        }
-        // What an agent leaves when it is killed in the middle of saving.
-        let entries = fs::read_dir(path).map_err(unusable)?.flatten();
-        for entry in entries
-            .filter(|entry| entry.file_name().to_string_lossy().starts_with(consul_mine_cli::UNFINISHED))
-        {
-            let _ = fs::remove_file(entry.path());
-        }
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        Ok(Self { path: path.to_owned(), lock: Lock::take(path)? })
     }
 
-    pub fn state(&self, id: &HostId) -> StateFile {
-        StateFile::new(self.path.join(STATE), id)
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
-    /// The sessions of this boot, and the way to save them. One from another boot may by now belong to a
-    /// clone of this machine, and is left to expire.
-    pub fn sessions(
-        &self,
-        id: &HostId,
-        notices: &mut Vec<String>,
-    ) -> Result<(Vec<KnownSession>, Remember), Failure> {
-        let file = StateFile::new(self.path.join(SESSIONS), id);
-        let boot_id =
-            fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned();
-        let saved: Sessions = file.load(notices)?;
-        let known = if saved.boot_id == boot_id && !boot_id.is_empty() { saved.sessions } else { Vec::new() };
-        let remember = move |sessions: &[KnownSession]| {
-            if let Err(error) = file.save(&Sessions { boot_id: boot_id.clone(), sessions: sessions.to_vec() })
-            {
-                warn!("{error}; after a restart, the agent will have to wait for this session to expire");
-            }
-        };
-        Ok((known, Box::new(remember)))
+    /// Makes and locks the directory again if it has been removed. Nothing may be written unless this works.
+    pub fn hold(&mut self) -> Result<(), Failure> {
+        self.lock.keep(&self.path)
+    }
+
+    pub fn files_of(&self, id: &HostId) -> HostFiles {
+        HostFiles::new(&self.path, id)
+    }
+}
+
+impl HostFiles {
+    fn new(folder: &Path, id: &HostId) -> Self {
+        Self {
+            state: StateFile::new(folder.join(STATE), id),
+            sessions: StateFile::new(folder.join(SESSIONS), id),
+        }
+    }
+
+    /// The state, and the sessions of this boot. One from another boot may by now belong to a clone of this
+    /// machine, and is left to expire.
+    pub fn load(&self, notices: &mut Vec<String>) -> Result<(Saved, Vec<KnownSession>), Failure> {
+        let sessions: Sessions = self.sessions.load(notices)?;
+        let saved = sessions.dated(self.state.load(notices)?);
+        let is_of_this_boot = !sessions.boot_id.is_empty() && sessions.boot_id == boot_id();
+        Ok((saved, if is_of_this_boot { sessions.sessions } else { Vec::new() }))
+    }
+
+    pub fn has_state(&self) -> bool {
+        self.state.exists()
+    }
+
+    pub fn has_sessions(&self) -> bool {
+        self.sessions.exists()
+    }
+
+    pub fn save_state(&self, saved: &Saved) -> Result<(), Failure> {
+        self.state.save(saved)
+    }
+
+    pub fn save_sessions(&self, sessions: &[KnownSession]) -> Result<(), Failure> {
+        self.sessions.save(&Sessions { boot_id: boot_id(), sessions: sessions.to_vec() })
+    }
+}
+
+impl Sessions {
+    /// The first release did not date the minion's reports, but it did date its sessions.
+    fn dated(&self, mut saved: Saved) -> Saved {
+        if !self.boot_id.is_empty() {
+            saved.date_reports(&self.boot_id, self.boot_id != boot_id());
+        }
+        saved
     }
 }
 
 /// What an agent with this id would find in the directory. Changes nothing.
-pub fn peek(path: &Path, id: &HostId) -> Result<Saved, Failure> {
-    Ok(match StateFile::new(path.join(STATE), id).read()? {
-        Found::Usable(saved) => saved,
-        Found::Unusable { .. } => Saved::default(),
+pub fn peek(folder: &Path, id: &HostId) -> Result<Saved, Failure> {
+    let files = HostFiles::new(folder, id);
+    let Found::Usable(saved) = files.state.read()? else { return Ok(Saved::default()) };
+    Ok(match files.sessions.read::<Sessions>() {
+        Ok(Found::Usable(sessions)) => sessions.dated(saved),
+        _ => saved,
     })
+}
+
+/// What the last agent on this machine saved, for when the id is not known yet.
+pub fn last_saved(folder: &Path) -> Saved {
+    StateFile::read_any_id(&folder.join(STATE)).unwrap_or_default()
 }

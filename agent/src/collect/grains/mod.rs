@@ -11,19 +11,19 @@ use serde_json::{Map, Value, json};
 use sysinfo::{CpuRefreshKind, System};
 
 use super::interfaces::Interface;
-use super::{Error, hostname, netlink};
+use super::{Error, IgnoredInterfaces, Names};
 
-/// The grains that seldom change. This blocks: it asks the resolver, and may run `systemd-detect-virt`.
-pub fn system() -> Map<String, Value> {
+/// The grains that seldom change. This blocks, since it may run `systemd-detect-virt`.
+pub fn system(names: &Names) -> Map<String, Value> {
     let mut grains = os::grains(&os::Sources::read());
     let mut set = |name: &str, value: Value| grains.insert(name.to_owned(), value);
 
-    let fqdn = fqdn();
-    let (host, domain) = fqdn.split_once('.').unwrap_or((&fqdn, ""));
+    let fqdn = names.canonical.as_str();
+    let (host, domain) = fqdn.split_once('.').unwrap_or((fqdn, ""));
     set("host", host.into());
     set("domain", domain.into());
     set("fqdn", fqdn.into());
-    set("localhost", hostname::short().into());
+    set("localhost", names.short.as_str().into());
 
     if let Ok(uname) = nix::sys::utsname::uname() {
         set("kernel", uname.sysname().to_string_lossy().into());
@@ -49,8 +49,8 @@ pub fn system() -> Map<String, Value> {
 }
 
 /// The grains that follow the interfaces. This costs two questions to the kernel, so it can be polled.
-pub fn network() -> Result<Map<String, Value>, Error> {
-    let interfaces = netlink::interfaces()?;
+pub fn network(ignored: &IgnoredInterfaces) -> Result<Map<String, Value>, Error> {
+    let interfaces = ignored.others()?;
     let all: BTreeSet<_> = interfaces.iter().flat_map(Interface::ips).collect();
     let (ipv4, ipv6): (Vec<_>, Vec<_>) = all.into_iter().partition(IpAddr::is_ipv4);
     let by_interface = |keep: fn(&IpAddr) -> bool| -> Value {
@@ -67,11 +67,6 @@ pub fn network() -> Result<Map<String, Value>, Error> {
         ("hwaddr_interfaces", hardware.collect()),
     ];
     Ok(grains.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
-}
-
-/// The `fqdn` grain. This blocks while the resolver does.
-pub fn fqdn() -> String {
-    hostname::canonical()
 }
 
 /// The `machine_id` grain.

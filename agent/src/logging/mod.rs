@@ -1,8 +1,12 @@
 //! The log, on standard error: for a terminal, for the journal, or as JSON.
 
+mod queue;
+
 use std::fmt;
+use std::sync::Arc;
 
 use consul_mine_cli::{format_time, printable, unix_time};
+pub use queue::Queue;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
@@ -28,10 +32,11 @@ enum Format {
     Json,
 }
 
-pub fn start(flags: &Flags) {
+pub fn start(flags: &Flags) -> Arc<Queue> {
+    let queue = Arc::new(Queue::start(std::io::stderr()));
     // Only our own events, so that no library can log a header.
-    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), flags.log_level);
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
+    let filter = Targets::new().with_target("consul_mine", flags.log_level);
+    let layer = tracing_subscriber::fmt::layer().with_writer(queue.clone()).log_internal_errors(false);
     let layer = match flags.log_format {
         Format::Json => layer.json().flatten_event(true).with_target(false).boxed(),
         Format::Text => {
@@ -39,6 +44,7 @@ pub fn start(flags: &Flags) {
         }
     };
     tracing_subscriber::registry().with(layer).with(filter).init();
+    queue
 }
 
 struct Line {

@@ -6,18 +6,17 @@ use std::path::{Path, PathBuf};
 use consul_mine_target::Glob;
 use serde_json::{Map, Value};
 
-use super::Error;
+use super::visit::Visit;
+use crate::config::Error;
 
-type Options = Map<String, Value>;
-type Read = fn(&Path) -> Result<Options, Error>;
+pub(super) type Options = Map<String, Value>;
 
 /// Files that include each other twice over double the work at each level.
 const MAX_FILES: usize = 1000;
 
-/// `read` loads one file, and gives nothing for one that is missing.
-pub(super) fn gather(main: &Path, read: Read) -> Result<Options, Error> {
-    let mut options = read(main)?;
-    let mut walk = Walk { read, parents: Vec::new(), files: 0 };
+pub(super) fn gather(main: &Path, visit: &mut Visit) -> Result<Options, Error> {
+    let mut options = visit.options(main)?;
+    let mut walk = Walk { visit, parents: Vec::new(), files: 0 };
     let drop_ins = options.get("default_include").cloned().unwrap_or("minion.d/*.conf".into());
     // Included files merge with each other, but the outcome replaces the including file's keys whole.
     for patterns in [drop_ins, options.remove("include").unwrap_or_default()] {
@@ -26,13 +25,13 @@ pub(super) fn gather(main: &Path, read: Read) -> Result<Options, Error> {
     Ok(options)
 }
 
-struct Walk {
-    read: Read,
+struct Walk<'v> {
+    visit: &'v mut Visit,
     parents: Vec<PathBuf>,
     files: usize,
 }
 
-impl Walk {
+impl Walk<'_> {
     fn include(&mut self, patterns: &Value, from: &Path) -> Result<Options, Error> {
         let identity = from.canonicalize().unwrap_or_else(|_| from.to_owned());
         if self.parents.contains(&identity) {
@@ -42,7 +41,7 @@ impl Walk {
         let mut merged = Options::new();
         let patterns = patterns.as_array().map_or(std::slice::from_ref(patterns), Vec::as_slice);
         for pattern in patterns.iter().filter_map(Value::as_str).filter(|pattern| !pattern.is_empty()) {
-            for path in expand(pattern, from)? {
+            for path in expand(pattern, from, self.visit)? {
                 // The minion rewrites this file as it runs, and it holds nothing for the agent.
                 if path.ends_with("_schedule.conf") {
                     continue;
@@ -51,7 +50,7 @@ impl Walk {
                 if self.files > MAX_FILES {
                     return Err(Error::in_file(path, format!("more than {MAX_FILES} files are included")));
                 }
-                let mut options = (self.read)(&path)?;
+                let mut options = self.visit.options(&path)?;
                 if let Some(nested) = options.remove("include") {
                     options.extend(self.include(&nested, &path)?);
                 }
@@ -78,7 +77,7 @@ fn merge(base: &mut Options, update: Options) {
 }
 
 /// The paths that a shell pattern, relative to the file `from`, stands for.
-fn expand(pattern: &str, from: &Path) -> Result<Vec<PathBuf>, Error> {
+fn expand(pattern: &str, from: &Path, visit: &mut Visit) -> Result<Vec<PathBuf>, Error> {
     let (start, pattern) = match (pattern.strip_prefix("~/"), std::env::home_dir()) {
         (Some(rest), Some(home)) => (home, rest),
         _ if pattern.starts_with('/') => ("/".into(), pattern),
@@ -86,17 +85,19 @@ fn expand(pattern: &str, from: &Path) -> Result<Vec<PathBuf>, Error> {
     };
     let mut paths = vec![start];
     for part in pattern.split('/').filter(|part| !part.is_empty()) {
-        paths = paths.iter().map(|folder| matching(folder, part)).collect::<Result<Vec<_>, _>>()?.concat();
+        paths =
+            paths.iter().map(|folder| matching(folder, part, visit)).collect::<Result<Vec<_>, _>>()?.concat();
     }
     paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
     Ok(paths)
 }
 
-fn matching(folder: &Path, part: &str) -> Result<Vec<PathBuf>, Error> {
+fn matching(folder: &Path, part: &str, visit: &mut Visit) -> Result<Vec<PathBuf>, Error> {
     let glob = Glob::new(part);
     if glob.is_literal() {
         return Ok(vec![folder.join(part)]);
     }
+    visit.enter(folder)?;
     let entries = match folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
         Ok(entries) => entries,
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Vec::new(),

@@ -1,6 +1,7 @@
 //! One request to Consul, and what its status means.
 
 use std::fmt::Display;
+use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,6 +11,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::error::{CONNECTION_CUT, NO_TOKEN};
 use crate::settings::Address;
 use crate::token::Token;
 use crate::{Error, Settings, SetupError, tls};
@@ -17,6 +19,7 @@ use crate::{Error, Settings, SetupError, tls};
 /// Consul resets connections past 200 from one address.
 const MAX_IN_FLIGHT: usize = 64;
 const MAX_ERROR_CHARS: usize = 300;
+pub(crate) const READS_A_PART: &str = "it may read only a part";
 
 /// Cheap to clone. Clones share their connections.
 #[derive(Clone, Debug)]
@@ -27,6 +30,7 @@ pub struct Client {
     /// Where reads go. `None` for the datacenter of the agent.
     datacenter: Option<Arc<str>>,
     staleness_ms: Arc<AtomicU64>,
+    in_flight: Arc<Semaphore>,
 }
 
 #[derive(Debug)]
@@ -36,7 +40,6 @@ struct Shared {
     /// As shown to people.
     address: String,
     token: Token,
-    in_flight: Semaphore,
 }
 
 /// A reply with a status of 200, 404 or 409, whose body is still to be read.
@@ -51,6 +54,7 @@ impl Client {
     pub fn new(settings: &Settings, deadline: Duration) -> Result<Self, SetupError> {
         let builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
+            .default_headers(settings.headers()?)
             .pool_max_idle_per_host(MAX_IN_FLIGHT);
         let (builder, base_url, address) = match settings.parse_address()? {
             Address::Unix(path) => {
@@ -66,14 +70,16 @@ impl Client {
             .tls_backend_preconfigured(tls::config(settings, base_url.starts_with("https:"))?)
             .build()
             .map_err(|error| SetupError(format!("cannot set up HTTP: {}", root_cause(&error))))?;
-        let (token, in_flight) = (Token::new(settings)?, Semaphore::new(MAX_IN_FLIGHT));
-        let shared = Shared { http, base_url, address, token, in_flight };
+        let (token, in_flight) =
+            (Token::within(settings, deadline)?, Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
+        let shared = Shared { http, base_url, address, token };
         Ok(Self {
             shared: Arc::new(shared),
             deadline,
             max_staleness: None,
             datacenter: None,
             staleness_ms: Arc::default(),
+            in_flight,
         })
     }
 
@@ -85,6 +91,11 @@ impl Client {
     /// A client whose reads go to another datacenter. Its writes and sessions stay in the local one.
     pub fn in_datacenter(&self, name: &str) -> Self {
         Self { datacenter: Some(name.into()), staleness_ms: Arc::default(), ..self.clone() }
+    }
+
+    /// A client that, with its clones, has at most `count` requests in flight beside its blocking queries.
+    pub fn with_requests_at_once(&self, count: usize) -> Self {
+        Self { in_flight: Arc::new(Semaphore::new(count)), ..self.clone() }
     }
 
     pub fn datacenter(&self) -> Option<&str> {
@@ -128,7 +139,7 @@ impl Client {
 
     /// `what` names the thing asked for, should the token be denied.
     pub(crate) async fn send(&self, request: RequestBuilder, what: &str) -> Result<Reply<'_>, Error> {
-        self.send_with(self.shared.in_flight.acquire().await.ok(), request, what).await
+        self.send_with(self.in_flight.acquire().await.ok(), request, what).await
     }
 
     /// A blocking query goes with no `turn`, which it would keep from the other requests for its whole wait.
@@ -140,13 +151,12 @@ impl Client {
     ) -> Result<Reply<'a>, Error> {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let reply = Reply { response, client: self, _turn: turn };
-        let denied = |text| Error::Denied { what: what.to_owned(), text };
         Err(match reply.response.status() {
             _ if reply.header("X-Consul-Results-Filtered-By-ACLs") == Some("true") => {
-                denied("it may read only a part".into())
+                self.denied(what, READS_A_PART)
             }
             StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::CONFLICT => return Ok(reply),
-            StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => denied(reply.error_text().await),
+            StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => self.denied(what, &reply.error_text().await),
             StatusCode::PAYLOAD_TOO_LARGE => Error::TooLarge(reply.error_text().await),
             status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Error::Unavailable { status: status.as_u16(), text: reply.error_text().await }
@@ -173,8 +183,20 @@ impl Client {
     }
 
     pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
-        let cause = if error.is_timeout() { "it did not answer in time".into() } else { root_cause(error) };
+        let cause = if error.is_timeout() {
+            "it did not answer in time".into()
+        } else if is_cut(error) {
+            format!("{}. {CONNECTION_CUT}", root_cause(error))
+        } else {
+            root_cause(error)
+        };
         Error::Unreachable { address: self.address().to_owned(), cause }
+    }
+
+    pub(crate) fn denied(&self, what: &str, text: &str) -> Error {
+        let text = self.shared.token.redact(text);
+        let text = if self.shared.token.current().is_some() { text } else { format!("{NO_TOKEN} ({text})") };
+        Error::Denied { what: what.to_owned(), text }
     }
 
     pub(crate) fn not_consul(&self, cause: impl Display) -> Error {
@@ -219,6 +241,18 @@ fn is_loopback(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']', '.']);
     let is_local = |address: IpAddr| address.to_canonical().is_loopback() || address.is_unspecified();
     host == "localhost" || host.ends_with(".localhost") || host.parse().is_ok_and(is_local)
+}
+
+/// Whether the server took the connection, and then closed it without a reply.
+fn is_cut(error: &reqwest::Error) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    match causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
+        Some(cause) => {
+            error.is_request() && matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+        }
+        None => error.is_request() && !error.is_connect(),
+    }
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

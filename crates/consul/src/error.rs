@@ -4,6 +4,13 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub(crate) const CONNECTION_CUT: &str = "Consul closes connections past its limit for one address \
+    (http_max_conns_per_client, 200 by default)";
+pub(crate) const NO_TOKEN: &str = "no token is set";
+/// What Consul says of a datacenter that it does not know, or whose servers it cannot reach.
+const NO_WAY_TO_DATACENTER: [&str; 2] =
+    ["No path to datacenter", "Remote DC has no server currently reachable"];
+
 /// A setting that cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -17,7 +24,7 @@ pub enum Error {
     /// No leader, or a rate limit. A write may or may not have been applied.
     #[error("Consul cannot answer now (HTTP {status}): {text}")]
     Unavailable { status: u16, text: String },
-    #[error("Consul denied the token for {what}: {text}")]
+    #[error("Consul denied {}{what}: {text}", if .text.starts_with(NO_TOKEN) { "" } else { "the token for " })]
     Denied { what: String, text: String },
     #[error("Consul refused the request as too large: {0}")]
     TooLarge(String),
@@ -59,7 +66,22 @@ impl Error {
 
     /// Whether the cause is likely to pass within seconds, as an election does.
     pub fn is_passing(&self) -> bool {
-        matches!(self, Self::Unavailable { .. })
+        self.is_connection_cut()
+            || (matches!(self, Self::Unavailable { .. }) && !self.is_datacenter_unreachable())
+    }
+
+    /// Whether Consul turned the connection away, as it does when one address has too many.
+    pub fn is_connection_cut(&self) -> bool {
+        match self {
+            Self::Unreachable { cause, .. } => cause.ends_with(CONNECTION_CUT),
+            Self::Unavailable { status: 429, text } => text.contains("concurrent connections"),
+            _ => false,
+        }
+    }
+
+    /// Whether the request was for another datacenter, to which there is no way.
+    pub fn is_datacenter_unreachable(&self) -> bool {
+        matches!(self, Self::Unavailable { text, .. } if NO_WAY_TO_DATACENTER.iter().any(|own| text.contains(own)))
     }
 
     /// Whether Consul does not know the token at all. A server that is catching up says so of a good one.

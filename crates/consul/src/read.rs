@@ -11,9 +11,10 @@ use base64::engine::general_purpose::PAD;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
-use crate::results::Results;
+use crate::client::READS_A_PART;
+use crate::results::{Results, Summary};
 use crate::write::{WireOp, body, rolled_back};
-use crate::{Client, Error, OpError};
+use crate::{Client, Error, MAX_TXN_OPS, Op, OpError};
 
 /// A reply is parsed in pieces that stay in the processor's cache.
 const PIECE_BYTES: usize = 64 * 1024;
@@ -23,6 +24,25 @@ pub enum Read {
     Key(String),
     /// Every key that starts with this text.
     Tree(String),
+}
+
+impl Read {
+    pub fn text(&self) -> &str {
+        let (Self::Key(text) | Self::Tree(text)) = self;
+        text
+    }
+
+    pub fn finds(&self, key: &str) -> bool {
+        match self {
+            Self::Key(own) => key == own,
+            Self::Tree(start) => key.starts_with(start),
+        }
+    }
+
+    /// Whether this is a start of all that `other` finds.
+    pub fn covers(&self, other: &Self) -> bool {
+        matches!(self, Self::Tree(_)) && self.finds(other.text())
+    }
 }
 
 /// A key as Consul sent it.
@@ -65,14 +85,26 @@ pub struct Change {
 impl Client {
     /// Passes `found` the entries of one snapshot. A missing key is left out.
     ///
-    /// So is a key that the token may not read: [`Self::probe`] tells the two apart.
-    pub async fn snapshot(&self, reads: &[Read], mut found: impl FnMut(Entry)) -> Result<(), Error> {
+    /// So is a key that the token may not read: [`Self::check_readable`] tells the two apart.
+    pub async fn snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error> {
+        self.read_entries(reads, found).await.map(drop)
+    }
+
+    /// Like [`Self::snapshot`], but fails if Consul says that it left out a key, as newer ones do.
+    pub async fn complete_snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error> {
+        if self.read_entries(reads, found).await?.is_filtered {
+            return Err(self.denied("reading keys", READS_A_PART));
+        }
+        Ok(())
+    }
+
+    async fn read_entries(&self, reads: &[Read], mut found: impl FnMut(Entry)) -> Result<Summary, Error> {
         let mut ops: Vec<_> = reads.iter().map(WireOp::from).collect();
         while !ops.is_empty() {
             let request = self.read_request(Method::PUT, "txn").body(body(&ops));
             let mut reply = self.send(request, "reading keys").await?;
             if reply.is(StatusCode::CONFLICT) {
-                drop_missing(&mut ops, rolled_back(reply).await?)?;
+                self.drop_missing(&mut ops, rolled_back(reply).await?)?;
                 continue;
             }
             self.check_staleness(&reply)?;
@@ -82,20 +114,52 @@ impl Client {
                     results.feed(piece, &mut found).map_err(|error| self.not_consul(error))?;
                 }
             }
-            return if results.is_complete() {
-                Ok(())
-            } else {
-                Err(self.not_consul("its reply lists no results"))
-            };
+            return results.finish().ok_or_else(|| self.not_consul("its reply lists no results"));
+        }
+        Ok(Summary { is_filtered: false })
+    }
+
+    /// One missing key fails a whole transaction, and Consul names them all.
+    fn drop_missing(&self, ops: &mut Vec<WireOp>, mut errors: Vec<OpError>) -> Result<(), Error> {
+        if let Some(error) = errors.iter().find(|error| error.is_denied()) {
+            return Err(self.denied("reading keys", &error.what));
+        }
+        errors.sort_by_key(|error| error.op);
+        errors.dedup_by_key(|error| error.op);
+        if errors.is_empty() || !errors.iter().all(|error| error.is_missing_key() && error.op < ops.len()) {
+            return Err(Error::RolledBack(errors));
+        }
+        for error in errors.iter().rev() {
+            ops.remove(error.op);
+        }
+        Ok(())
+    }
+
+    /// Fails if the token may not read one of these keys, or of these folders with their closing slashes.
+    ///
+    /// A check of a key's index needs the right to read the key. So one transaction of checks, which are all
+    /// bound to fail, tells by its errors whether any is denied.
+    pub async fn check_readable(&self, places: &[String]) -> Result<(), Error> {
+        for places in places.chunks(MAX_TXN_OPS) {
+            let keys: Vec<_> = places.iter().map(|place| probed_key(place)).collect();
+            let ops: Vec<_> =
+                keys.iter().map(|key| WireOp::from(&Op::Check { key, index: Some(0) })).collect();
+            let request = self.read_request(Method::PUT, "txn").body(body(&ops));
+            let reply = self.send(request, &format!("reading {}", places[0])).await?;
+            if !reply.is(StatusCode::CONFLICT) {
+                return Err(self.not_consul(format!("HTTP {} to a failing check", reply.response.status())));
+            }
+            if let Some(error) = rolled_back(reply).await?.iter().find(|error| error.is_denied()) {
+                let place = places.get(error.op).unwrap_or(&places[0]);
+                return Err(self.denied(&format!("reading {place}"), &error.what));
+            }
         }
         Ok(())
     }
 
     /// Fails if the token may not read `folder`, and otherwise returns the index of the latest write to KV.
-    ///
-    /// Only a read of a single key says "denied". Every other kind of read looks empty.
     pub async fn probe(&self, folder: &str) -> Result<u64, Error> {
-        let request = self.read_request(Method::GET, &format!("kv/{folder}=probe"));
+        let request = self.read_request(Method::GET, &format!("kv/{}", probed_key(folder)));
         let reply = self.send(request, &format!("reading {folder}")).await?;
         self.check_staleness(&reply)?;
         reply.number("X-Consul-Index")
@@ -103,7 +167,16 @@ impl Client {
 
     /// The keys that start with `start`, held by a session or not.
     pub async fn keys(&self, start: &str) -> Result<Vec<String>, Error> {
-        let request = self.read_request(Method::GET, &format!("kv/{start}?keys"));
+        self.list(start, "keys").await
+    }
+
+    /// The keys in `folder`, and its subfolders with their closing slashes. Consul walks all that is below.
+    pub async fn children(&self, folder: &str) -> Result<Vec<String>, Error> {
+        self.list(folder, "keys&separator=/").await
+    }
+
+    async fn list(&self, start: &str, parameters: &str) -> Result<Vec<String>, Error> {
+        let request = self.read_request(Method::GET, &format!("kv/{start}?{parameters}"));
         let reply = self.send(request, &format!("listing {start}")).await?;
         self.check_staleness(&reply)?;
         reply.number("X-Consul-Index")?;
@@ -132,18 +205,7 @@ impl Client {
     }
 }
 
-/// One missing key fails a whole transaction, and Consul names them all.
-fn drop_missing(ops: &mut Vec<WireOp>, mut errors: Vec<OpError>) -> Result<(), Error> {
-    if let Some(error) = errors.iter().find(|error| error.is_denied()) {
-        return Err(Error::Denied { what: "reading keys".into(), text: error.what.clone() });
-    }
-    errors.sort_by_key(|error| error.op);
-    errors.dedup_by_key(|error| error.op);
-    if errors.is_empty() || !errors.iter().all(|error| error.is_missing_key() && error.op < ops.len()) {
-        return Err(Error::RolledBack(errors));
-    }
-    for error in errors.iter().rev() {
-        ops.remove(error.op);
-    }
-    Ok(())
+/// In a folder, a name that no text escapes to.
+fn probed_key(place: &str) -> String {
+    if place.ends_with('/') { format!("{place}=probe") } else { place.to_owned() }
 }

@@ -1,18 +1,14 @@
-//! The hosts that a read has found. No I/O.
+//! What a read found. No I/O.
 
 use std::collections::BTreeSet;
-
-use crate::Warning;
-use consul_mine_client::Read;
-use consul_mine_layout::escape::unescape;
-use consul_mine_layout::{FunctionName, HostId};
 use std::fmt;
 
-use crate::host::Host;
-use crate::plan::Plan;
-use crate::rows::{Faults, Row};
+use consul_mine_layout::{FunctionName, HostId};
+use consul_mine_target::Test;
 
-#[derive(Debug, Default)]
+use crate::{Dependencies, Host, Query, Warning};
+
+#[derive(Clone, Debug, Default)]
 pub struct Found {
     /// Sorted by id.
     pub hosts: Vec<(HostId, Host)>,
@@ -22,17 +18,6 @@ pub struct Found {
     /// One for each datacenter that was read.
     pub dependencies: Vec<Dependencies>,
     pub(crate) folders: BTreeSet<String>,
-}
-
-/// The keys of one datacenter whose change could change the answer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Dependencies {
-    /// `None` for the local one.
-    pub datacenter: Option<String>,
-    /// Single keys and starts of keys. None takes in another.
-    pub reads: BTreeSet<Read>,
-    /// The answer reflects every write up to this index, which is 0 if that is not known.
-    pub index: u64,
 }
 
 /// A wanted function whose value on a matching host is stale or missing.
@@ -52,63 +37,53 @@ impl fmt::Display for Failing {
 }
 
 impl Found {
-    /// Adds a host that is known to match, if it has anything that is wanted.
-    pub(crate) fn add(&mut self, id: &str, row: Row, plan: &Plan) {
-        let Some(id) = unescape(id).and_then(|id| HostId::try_from(id.into_owned()).ok()) else { return };
-        if let Some(faults) = row.faults {
-            self.warn(&id, *faults, plan);
-        }
-        let is_there = if plan.want.functions.is_empty() {
-            row.has_record || row.host.grains.is_some()
-        } else {
-            row.host.has_values() || row.host.restricts_any()
-        };
-        if is_there {
-            let details = row.host.record.as_deref().map(|record| {
-                let presence = consul_mine_layout::Presence::live(record);
-                Box::new(crate::Details { presence, remembers: false, unindexed: false, manifest: None })
-            });
-            self.hosts.push((
-                id,
-                Host { session: Some(row.session), changed_at: row.changed_at, details, ..row.host },
-            ));
-        }
-    }
-
-    /// Adds a host if its grains match. One whose grains are missing is coming or going, and matches nothing,
-    /// not even `not`.
-    pub(crate) fn add_by_grains(&mut self, id: &str, row: Row, plan: &Plan) {
-        match row.matches {
-            Some(true) => self.add(id, row, plan),
-            Some(false) => {}
-            None => self.add(id, Row { faults: row.faults, ..Row::default() }, plan),
-        }
-    }
-
     pub(crate) fn append(&mut self, mut other: Self) {
-        self.hosts.append(&mut other.hosts);
+        if self.hosts.is_empty() {
+            self.hosts = other.hosts;
+        } else {
+            self.hosts.append(&mut other.hosts);
+        }
         self.warnings.append(&mut other.warnings);
         self.failing.append(&mut other.failing);
         self.dependencies.append(&mut other.dependencies);
     }
 
+    /// Sorts all, and joins what each group of functions found of a host.
     pub(crate) fn finish(mut self) -> Self {
-        let reads = self.folders.iter().cloned().map(Read::Tree).collect();
-        self.dependencies.push(Dependencies { reads, ..Dependencies::default() });
         self.hosts.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-        // Two reads may overlap.
-        self.hosts.dedup_by(|left, right| left.0 == right.0);
+        self.hosts.dedup_by(|(id, host), (kept_id, kept)| {
+            let is_same = id == kept_id;
+            if is_same {
+                kept.absorb(host);
+            }
+            is_same
+        });
+        self.failing.sort();
+        self.failing.dedup();
         self.warnings.sort();
         self.warnings.dedup();
         self
     }
 
-    fn warn(&mut self, id: &HostId, faults: Faults, plan: &Plan) {
-        for (column, why) in faults.unreadable {
-            self.warnings.push(Warning::Unreadable { key: plan.prefix.key(&column, id), why });
-        }
-        if let Some(format) = faults.newer_format {
-            self.warnings.push(Warning::NewerFormat { id: id.clone(), format });
+    /// Warns of the hosts that the target lists, and that match by that alone, but are not in the answer.
+    pub(crate) fn note_missing(&mut self, query: &Query) {
+        let terms = query.target.terms();
+        let listed = terms.iter().filter_map(|term| match &term.test {
+            Test::Id(test) if test.is_list => Some(&test.ids),
+            _ => None,
+        });
+        let is_found = |id: &str| self.hosts.binary_search_by(|(own, _)| own.as_str().cmp(id)).is_ok();
+        let matches = |id: &str| {
+            let by_id = |term: usize| match &terms[term].test {
+                Test::Id(test) => test.matches(id).map(Some),
+                _ => Ok(None),
+            };
+            query.target.decide(&by_id) == Ok(Some(true))
+        };
+        let missing: BTreeSet<_> = listed.flatten().filter(|id| !is_found(id) && matches(id)).collect();
+        let ids: Vec<_> = missing.into_iter().filter_map(|id| id.parse().ok()).collect();
+        if !ids.is_empty() {
+            self.warnings.push(Warning::NotThere { ids });
         }
     }
 }

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use consul_mine_target::{Grains, Runaway, Target, Test, grain_at};
+use consul_mine_target::{Grains, Runaway, Target, Term, Test, grain_at};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use crate::Json;
 use crate::KeepGrains;
-use crate::host::Json;
+use crate::withheld::{deciding_path, is_settled};
 
 /// How many distinct sets of grains have their verdicts remembered.
 const REMEMBERED: usize = 16;
@@ -23,16 +24,42 @@ pub struct Judge<'a> {
     /// `None` for all of them.
     names: Option<BTreeSet<&'a str>>,
     keep: &'a KeepGrains,
-    /// Each term's verdict, by the text of the picked grains. A fleet has few kinds of processor or kernel, so
-    /// this saves about a fifth of a query by `cpu_flags`.
-    known: Vec<(String, Vec<bool>)>,
+    /// The findings, by the text of the picked grains. A fleet has few kinds of processor or kernel, so this
+    /// saves about a fifth of a query by `cpu_flags`.
+    known: Vec<(String, Vec<Finding>)>,
 }
 
+/// What the published grains say of one term.
+#[derive(Clone, Copy)]
+struct Finding {
+    matches: bool,
+    /// No withheld grain could change that.
+    is_settled: bool,
+}
+
+#[derive(Debug)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// The verdict holds only if the host withholds no grain, which its record has yet to say.
+    pub needs_record: bool,
+    /// The grains that go into the answer, if any do.
+    pub kept: Option<Json>,
+}
+
+#[derive(Debug, PartialEq)]
 pub enum Verdict {
-    /// With the grains that go into the answer, if any do.
-    Matches(Option<Json>),
+    Matches,
     Differs,
-    Corrupt(serde_json::Error),
+    /// It turns on the withheld grain at this path.
+    Withheld(String),
+    Corrupt(String),
+}
+
+#[derive(thiserror::Error, Debug)]
+#[error(transparent)]
+enum Problem {
+    Corrupt(#[from] serde_json::Error),
+    Runaway(#[from] Runaway),
 }
 
 impl<'a> Judge<'a> {
@@ -46,35 +73,78 @@ impl<'a> Judge<'a> {
         Self { target, names, keep, known: Vec::new() }
     }
 
-    pub fn judge(&mut self, id: &str, json: &[u8]) -> Result<Verdict, Runaway> {
-        let picked = match self.pick(json) {
-            Ok(picked) => picked,
-            Err(error) => return Ok(Verdict::Corrupt(error)),
-        };
-        let text: String = picked.iter().map(|(name, value)| format!("{name:?}:{value},")).collect();
-        let terms = self.target.terms();
-        let position = match self.known.iter().position(|(known, _)| *known == text) {
-            Some(position) => position,
+    /// `withheld` is `None` if it is not known what the host withholds.
+    pub fn judge(
+        &mut self,
+        id: &str,
+        json: &[u8],
+        withheld: Option<&[String]>,
+    ) -> Result<Judgement, Runaway> {
+        match self.try_judge(id, json, withheld) {
+            Ok(judgement) => Ok(judgement),
+            Err(Problem::Runaway(runaway)) => Err(runaway),
+            Err(Problem::Corrupt(error)) => Ok(Judgement {
+                verdict: Verdict::Corrupt(error.to_string()),
+                needs_record: false,
+                kept: None,
+            }),
+        }
+    }
+
+    fn try_judge(
+        &mut self,
+        id: &str,
+        json: &[u8],
+        withheld: Option<&[String]>,
+    ) -> Result<Judgement, Problem> {
+        let picked = self.pick(json)?;
+        let position = self.find(&picked)?;
+        let findings = &self.known[position].1;
+        let mut matches =
+            self.decide(id, |term| findings[term].is_settled.then_some(findings[term].matches))?;
+        let needs_record = matches.is_none() && withheld.is_none();
+        let mut deciding = Vec::new();
+        if matches.is_none() {
+            if let Some(withheld @ [_, ..]) = withheld {
+                let grains = parse(&picked)?;
+                let paths =
+                    self.target.terms().iter().map(|term| deciding_path(&term.test, &grains, withheld));
+                deciding = paths.collect::<Result<_, _>>()?;
+            }
+            let is_open = |term| deciding.get(term).is_some_and(Option::is_some);
+            matches = self.decide(id, |term| (!is_open(term)).then_some(findings[term].matches))?;
+        }
+        let (verdict, kept) = match matches {
+            Some(true) => (Verdict::Matches, self.kept(&picked)?),
+            Some(false) => (Verdict::Differs, None),
             None => {
-                let grains = match parse(&picked) {
-                    Ok(grains) => grains,
-                    Err(error) => return Ok(Verdict::Corrupt(error)),
-                };
-                let verdicts =
-                    terms.iter().map(|term| term.test.matches(id, &grains)).collect::<Result<_, _>>()?;
-                self.known.truncate(REMEMBERED - 1);
-                self.known.push((text, verdicts));
-                self.known.len() - 1
+                (Verdict::Withheld(deciding.into_iter().flatten().next().cloned().unwrap_or_default()), None)
             }
         };
-        let matches = self.target.decide(&|term| match &terms[term].test {
+        Ok(Judgement { verdict, needs_record, kept })
+    }
+
+    /// The position in `known` of the findings on these grains.
+    fn find(&mut self, picked: &Picked) -> Result<usize, Problem> {
+        let text: String = picked.iter().map(|(name, value)| format!("{name:?}:{value},")).collect();
+        if let Some(position) = self.known.iter().position(|(known, _)| *known == text) {
+            return Ok(position);
+        }
+        let grains = parse(picked)?;
+        // What is found for a term on ids is never used.
+        let findings = self.target.terms().iter().map(|Term { test, .. }| {
+            Ok(Finding { matches: test.matches("", &grains)?, is_settled: is_settled(test, &grains) })
+        });
+        let findings = findings.collect::<Result<_, Runaway>>()?;
+        self.known.truncate(REMEMBERED - 1);
+        self.known.push((text, findings));
+        Ok(self.known.len() - 1)
+    }
+
+    fn decide(&self, id: &str, by_grains: impl Fn(usize) -> Option<bool>) -> Result<Option<bool>, Runaway> {
+        self.target.decide(&|term| match &self.target.terms()[term].test {
             Test::Id(test) => test.matches(id).map(Some),
-            _ => Ok(Some(self.known[position].1[term])),
-        })?;
-        Ok(if matches == Some(true) {
-            self.kept(&picked).map_or_else(Verdict::Corrupt, Verdict::Matches)
-        } else {
-            Verdict::Differs
+            _ => Ok(by_grains(term)),
         })
     }
 

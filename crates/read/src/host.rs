@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use consul_mine_client::Entry;
 use consul_mine_layout::{FunctionHealth, FunctionName, HostRecord, Manifest, Presence};
 use foldhash::quality::FixedState;
-use serde::{Serialize, Serializer};
-use serde_json::Value;
+
+use crate::Json;
 
 /// A function is named here by its position among the wanted ones.
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub(crate) values: Vec<(usize, Json)>,
-    /// One bit for each function.
-    pub(crate) restricted: u32,
+    pub(crate) restricted: Box<[usize]>,
     /// The index at which the latest of the values was written.
     pub written_at: u64,
     pub grains: Option<Json>,
@@ -44,12 +44,12 @@ pub struct Details {
 }
 
 /// Tells one session from another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Session(u64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Session(NonZeroU64);
 
 impl Session {
     pub fn new(id: &str) -> Self {
-        Self(FixedState::default().hash_one(id))
+        Self(NonZeroU64::MIN | FixedState::default().hash_one(id))
     }
 
     pub(crate) fn of(entry: &Entry) -> Option<Self> {
@@ -57,21 +57,7 @@ impl Session {
     }
 }
 
-/// Valid JSON, kept as text. As trees, the values of a fleet would take ten times the memory.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Json(Box<[u8]>);
-
 impl Host {
-    pub(crate) fn add_value(&mut self, function: usize, value: Json, written_at: u64) {
-        self.values.reserve_exact(1);
-        self.values.push((function, value));
-        self.written_at = self.written_at.max(written_at);
-    }
-
-    pub(crate) fn restrict(&mut self, function: usize) {
-        self.restricted |= 1 << function;
-    }
-
     pub fn value(&self, function: usize) -> Option<&Json> {
         self.values.iter().find(|(own, _)| *own == function).map(|(_, value)| value)
     }
@@ -105,37 +91,16 @@ impl Host {
     }
 
     pub fn restricts(&self, function: usize) -> bool {
-        self.restricted >> function & 1 == 1
+        self.restricted.contains(&function)
     }
 
-    pub(crate) fn restricts_any(&self) -> bool {
-        self.restricted != 0
-    }
-}
-
-impl Json {
-    pub(crate) fn new(bytes: Vec<u8>) -> serde_json::Result<Self> {
-        serde_json::from_slice::<Value>(&bytes).map(|_| Self(bytes.into()))
-    }
-
-    /// As the host wrote it.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
-    pub fn parse(&self) -> Value {
-        serde_json::from_slice(&self.0).expect("it was parsed once before")
-    }
-}
-
-impl From<&Value> for Json {
-    fn from(value: &Value) -> Self {
-        Self(value.to_string().into_bytes().into())
-    }
-}
-
-impl Serialize for Json {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.parse().serialize(to)
+    /// Adds the values of other functions, which were read apart.
+    pub(crate) fn absorb(&mut self, other: &mut Self) {
+        self.values.append(&mut other.values);
+        self.values.sort_by_key(|(function, _)| *function);
+        self.values.dedup_by_key(|(function, _)| *function);
+        self.restricted = [&*self.restricted, &*other.restricted].concat().into();
+        self.written_at = self.written_at.max(other.written_at);
+        self.changed_at = self.changed_at.max(other.changed_at);
     }
 }

@@ -1,15 +1,18 @@
 //! A mine in Consul, read within a time limit.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use consul_mine_client::{Backoff, Client};
-use consul_mine_layout::Prefix;
+use consul_mine_layout::{Column, Prefix};
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use crate::{Datacenters, Error, Found, Query, Warning, datacenters, reader};
+use crate::{Datacenters, Error, Found, Query, Warning, datacenters, reader, stale};
 
+/// Enough to parse one reply while Consul builds the next ones.
+const CONNECTIONS: usize = 4;
 /// About a second's worth.
 const UNKNOWN_TOKEN_RETRIES: u32 = 3;
 
@@ -39,14 +42,17 @@ impl Mine {
 
     /// Leaves it to the caller what to do about [`Found::failing`].
     pub async fn read_despite_failing(&self, query: &Query) -> Result<Found, Error> {
-        if self.datacenters == Datacenters::Local {
-            return self.read_here(query).await;
-        }
-        let mines = self.each_datacenter().await?;
-        let answers = mines.iter().map(|mine| async {
-            (mine.client.datacenter().unwrap_or_default().to_owned(), mine.read_here(query).await)
-        });
-        datacenters::merge(join_all(answers).await, self.allow_partial)
+        let mut found = if self.datacenters == Datacenters::Local {
+            self.read_here(query).await?
+        } else {
+            let mines = self.each_datacenter().await?;
+            let answers = mines.iter().map(|mine| async {
+                (mine.client.datacenter().unwrap_or_default().to_owned(), mine.read_here(query).await)
+            });
+            datacenters::merge(join_all(answers).await, self.allow_partial)?
+        };
+        found.note_missing(query);
+        Ok(found)
     }
 
     /// A mine for each of the datacenters, whose client reads there.
@@ -62,11 +68,20 @@ impl Mine {
     /// The mine of one datacenter. `None` is the one that the client reads already.
     pub fn in_datacenter(&self, name: Option<&str>) -> Self {
         let client = name.map_or_else(|| self.client.clone(), |name| self.client.in_datacenter(name));
-        Self::new(client, self.prefix.clone(), self.timeout)
+        Self { client, datacenters: Datacenters::Local, ..self.clone() }
     }
 
-    async fn read_here(&self, query: &Query) -> Result<Found, Error> {
-        let mut found = self.patiently(|| reader::read(&self.client, &self.prefix, query)).await?;
+    pub(crate) async fn read_here(&self, query: &Query) -> Result<Found, Error> {
+        let connections = AtomicUsize::new(CONNECTIONS);
+        let found = self.patiently(|| async {
+            let found = self.read_once(query, connections.load(Ordering::Relaxed)).await;
+            // Readers that each hold some connections and wait for more would starve each other.
+            if matches!(&found, Err(Error::Consul(error)) if error.is_connection_cut()) {
+                connections.store(1, Ordering::Relaxed);
+            }
+            found
+        });
+        let mut found = found.await?;
         if let Some(age) = self.client.take_staleness() {
             found.warnings.push(Warning::Stale { age });
         }
@@ -76,6 +91,13 @@ impl Mine {
             found.dependencies.iter_mut().for_each(|own| own.datacenter = Some(name.to_string()));
         }
         Ok(found)
+    }
+
+    async fn read_once(&self, query: &Query, connections: usize) -> Result<Found, Error> {
+        // Any folder that the query reads in will do.
+        let column = query.want.functions.first().cloned().map_or(Column::Hosts, Column::Data);
+        let client = stale::safe_client(&self.client, &self.prefix.folder(&column), self.timeout).await?;
+        reader::read(&client, &self.prefix, query, connections).await
     }
 
     /// Tries again through an election or a limit on requests, until the time is up.

@@ -6,23 +6,20 @@ use consul_mine_client::{MAX_TXN_OPS, Read};
 use consul_mine_layout::escape::{initials, unescape};
 use consul_mine_layout::index::Search;
 use consul_mine_layout::{Column, Prefix};
-use consul_mine_target::{Runaway, Target, Test};
+use consul_mine_target::{Expr, Runaway, Target, Test};
 
+use crate::batch::{HOSTS_PER_BATCH, Parts};
+use crate::functions::Function;
 use crate::scope::Scope;
-use crate::span::{Span, common_start_of};
-use crate::{KeepGrains, Want};
-
-/// Up to this many named hosts, their grains cost less to read than a large term of the index might.
-const MAX_NAMED_BY_GRAINS: usize = 30;
-/// A watch holds a connection open for each folder of the index that it reads.
-const MAX_INDEX_READS: usize = 40;
-/// A transaction is closed at this many hosts, so that Consul builds several replies side by side.
-const HOSTS_PER_BATCH: usize = 700;
+use crate::span::Span;
+use crate::{KeepGrains, Query, States};
 
 pub struct Plan<'a> {
     pub prefix: &'a Prefix,
+    pub query: &'a Query,
     pub target: &'a Target,
-    pub want: &'a Want,
+    /// One group of the wanted functions.
+    pub functions: Vec<Function<'a>>,
     /// The terms that the index decides, by their position in the target.
     pub searches: Vec<(usize, Search<'a>)>,
     /// The hosts that can match.
@@ -39,40 +36,55 @@ pub enum Strategy {
     Grains,
 }
 
-/// One transaction.
-pub struct Batch<'a> {
-    pub spans: &'a [Span],
-    pub reads: Vec<Read>,
-}
-
 impl<'a> Plan<'a> {
-    pub fn new(prefix: &'a Prefix, target: &'a Target, want: &'a Want) -> Self {
+    pub fn new(prefix: &'a Prefix, query: &'a Query) -> Self {
+        let target = &*query.target;
         let searches = target.terms().iter().enumerate().filter_map(|(position, term)| match &term.test {
             Test::Grain(test) => Some((position, Search::new(test)?)),
             _ => None,
         });
         // A row has one bit for each. The rest are left to the grains.
         let searches = searches.take(u64::BITS as usize).collect();
-        Self { prefix, target, want, searches, scope: Scope::of(target, &|_| false) }
+        Self { prefix, query, target, functions: Vec::new(), searches, scope: Scope::of(target, &|_| false) }
     }
 
     pub fn strategy(&self) -> Strategy {
-        let keeps_grains = self.want.grains != KeepGrains::None;
-        if !keeps_grains && self.target.terms().iter().all(|term| matches!(term.test, Test::Id(_))) {
+        if !self.needs_grains() {
             return Strategy::Ids;
         }
-        let is_few = self.scope.starts.is_empty() && self.scope.ids.len() <= MAX_NAMED_BY_GRAINS;
-        let unseen = Scope::of(self.target, &|term| self.searches.iter().any(|(own, _)| *own == term));
-        if is_few || self.searches.is_empty() || (keeps_grains && !unseen.is_empty()) {
+        let unseen = self.unseen();
+        if self.scope.names_few() || self.searches.is_empty() || (self.keeps_grains() && !unseen.is_empty()) {
             return Strategy::Grains;
         }
-        let mut reads = self.index_reads();
-        let index_reads = reads.len();
-        reads.extend(self.reads(&unseen.spans(), false));
-        if index_reads > MAX_INDEX_READS || reads.len() > MAX_TXN_OPS {
-            return Strategy::Grains;
-        }
-        Strategy::Index { reads, unseen }
+        let mut reads = self.index_reads("index", "unindexed", |_| true);
+        reads.extend(self.reads(&unseen.spans(), self.live_parts()));
+        if reads.len() > MAX_TXN_OPS { Strategy::Grains } else { Strategy::Index { reads, unseen } }
+    }
+
+    pub fn keeps_grains(&self) -> bool {
+        self.query.want.grains != KeepGrains::None
+    }
+
+    /// Whether a host's grains bear on its verdict, or go into the answer.
+    pub fn needs_grains(&self) -> bool {
+        self.keeps_grains() || !self.target.terms().iter().all(|term| matches!(term.test, Test::Id(_)))
+    }
+
+    pub fn keeps_records(&self) -> bool {
+        self.query.want.records || self.query.strict
+    }
+
+    /// The hosts that can match with no key in the index.
+    fn unseen(&self) -> Scope {
+        Scope::of(self.target, &|term| self.searches.iter().any(|(own, _)| *own == term))
+    }
+
+    /// What is wanted of a live host whose verdict is known.
+    pub fn live_parts(&self) -> Parts {
+        // With no function to ask for, a host's record is what shows it to be alive.
+        let record = self.keeps_records() || (self.functions.is_empty() && !self.keeps_grains());
+        let manifest = self.query.want.records && self.query.states != States::Up;
+        Parts { record, manifest, values: true, ..Parts::default() }
     }
 
     /// Whether a host can match, for all that its escaped id says.
@@ -90,34 +102,36 @@ impl<'a> Plan<'a> {
         })
     }
 
-    fn index_reads(&self) -> Vec<Read> {
-        let id_start = self.scope.common_start();
-        let starts: BTreeSet<_> =
-            self.searches.iter().flat_map(|(_, search)| search.key_starts(id_start)).collect();
-        let index = starts.into_iter().map(|start| format!("{}index/{start}", self.prefix.root()));
-        index.chain([self.prefix.folder(&Column::Unindexed) + id_start]).map(Read::Tree).collect()
+    /// The reads of the hints, which are laid out as the index is. A hint cannot rule a host out, so the terms
+    /// under `not` need none.
+    pub fn hint_reads(&self) -> Vec<Read> {
+        let mut terms = BTreeSet::new();
+        add_terms_that_help(self.target.expr(), true, &mut terms);
+        self.index_reads("hints", "unhinted", |term| terms.contains(&term))
     }
 
-    /// The folders that [`Self::index_reads`] reads in.
-    pub fn index_folders(&self) -> BTreeSet<String> {
-        let paths = self.searches.iter().flat_map(|(_, search)| search.paths());
-        let index = paths.map(|path| format!("{}index/{path}/", self.prefix.root()));
-        index.chain([self.prefix.folder(&Column::Unindexed)]).collect()
+    /// `exceptions` is the folder of the hosts that `index` does not cover.
+    fn index_reads(&self, index: &str, exceptions: &str, is_read: impl Fn(usize) -> bool) -> Vec<Read> {
+        let (root, id_start) = (self.prefix.root(), self.scope.common_start());
+        let searches = self.searches.iter().filter(|(term, _)| is_read(*term));
+        let starts: BTreeSet<_> = searches.flat_map(|(_, search)| search.key_starts(id_start)).collect();
+        let starts = starts.into_iter().map(|start| format!("{root}{index}/{start}"));
+        starts.chain([format!("{root}{exceptions}/{id_start}")]).map(Read::Tree).collect()
     }
 
-    /// The folders that hold what is wanted of a host.
-    pub fn value_folders(&self) -> BTreeSet<String> {
-        self.columns(false)
-            .into_iter()
-            .chain(self.markers())
-            .map(|column| self.prefix.folder(&column))
-            .collect()
+    /// The folders that hold what is wanted of a live host, whether any host has a key there or not.
+    pub fn value_folders(&self) -> Vec<String> {
+        let names = self.functions.iter().map(|function| function.name);
+        let columns = names.flat_map(|name| [Column::Data(name.clone()), Column::Restricted(name.clone())]);
+        let mut folders: Vec<_> = columns.map(|column| self.prefix.folder(&column)).collect();
+        folders.extend(self.folders(Parts { values: false, ..self.live_parts() }));
+        folders
     }
 
     /// The spans of the scope. The whole fleet is cut up by its ids' first characters, so that we can parse one
     /// reply while Consul builds the next.
     pub fn scope_spans(&self) -> Vec<Span> {
-        if !self.scope.starts.contains("") || self.columns(false).len() > 1 {
+        if !self.scope.starts.contains("") || self.folders(self.live_parts()).len() > 1 {
             return self.scope.spans();
         }
         // Most ids start with a small letter, and the batches each get a third of those.
@@ -125,57 +139,18 @@ impl<'a> Plan<'a> {
             |initial: char| if initial.is_ascii_lowercase() { HOSTS_PER_BATCH.div_ceil(9) } else { 0 };
         initials().map(|initial| Span::Prefix { start: initial.into(), hosts: weight(initial) }).collect()
     }
+}
 
-    /// One of the folders that a batch reads.
-    pub fn first_folder(&self, with_grains: bool) -> String {
-        self.prefix.folder(self.columns(with_grains).first().unwrap_or(&Column::Grains))
-    }
-
-    /// Transactions that read these spans. All keys of a host are in the same one.
-    pub fn batches<'s>(&self, spans: &'s [Span], with_grains: bool) -> Vec<Batch<'s>> {
-        let room = (MAX_TXN_OPS - self.want.functions.len()) / self.columns(with_grains).len().max(1);
-        let mut batches = Vec::new();
-        let mut rest = spans;
-        while !rest.is_empty() {
-            let mut hosts = 0;
-            let mut size = 0;
-            while size < room.min(rest.len()) && hosts < HOSTS_PER_BATCH {
-                hosts += rest[size].hosts();
-                size += 1;
-            }
-            let (spans, after) = rest.split_at(size);
-            batches.push(Batch { spans, reads: self.reads(spans, with_grains) });
-            rest = after;
+/// Adds the terms whose match brings `expr` nearer to `verdict`.
+fn add_terms_that_help(expr: &Expr, verdict: bool, terms: &mut BTreeSet<usize>) {
+    match expr {
+        Expr::Term(term) if verdict => {
+            terms.insert(*term);
         }
-        batches
-    }
-
-    fn reads(&self, spans: &[Span], with_grains: bool) -> Vec<Read> {
-        let mut reads = Vec::new();
-        for folder in self.columns(with_grains).iter().map(|column| self.prefix.folder(column)) {
-            reads.extend(spans.iter().map(|span| match span {
-                Span::Host(id) => Read::Key(format!("{folder}{id}")),
-                Span::Prefix { start, .. } => Read::Tree(format!("{folder}{start}")),
-            }));
+        Expr::Term(_) => {}
+        Expr::Not(inner) => add_terms_that_help(inner, !verdict, terms),
+        Expr::And(parts) | Expr::Or(parts) => {
+            parts.iter().for_each(|part| add_terms_that_help(part, verdict, terms))
         }
-        // Few hosts have a marker, so one read finds those of all the spans.
-        let start = common_start_of(spans.iter().map(Span::start));
-        let markers = self.markers().filter(|_| !spans.is_empty());
-        reads.extend(markers.map(|column| Read::Tree(self.prefix.folder(&column) + start)));
-        reads
-    }
-
-    /// With no function to ask for, a host's record is what shows it to be alive.
-    fn columns(&self, with_grains: bool) -> Vec<Column> {
-        let needs_record =
-            self.want.records || (self.want.functions.is_empty() && self.want.grains == KeepGrains::None);
-        let data = self.want.functions.iter().cloned().map(Column::Data);
-        data.chain(needs_record.then_some(Column::Hosts))
-            .chain(with_grains.then_some(Column::Grains))
-            .collect()
-    }
-
-    fn markers(&self) -> impl Iterator<Item = Column> {
-        self.want.functions.iter().cloned().map(Column::Restricted)
     }
 }

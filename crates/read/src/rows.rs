@@ -1,57 +1,31 @@
 //! Sorts the entries of one snapshot into a row for each host. No I/O.
+//!
+//! Entries come in the order of [`crate::batch`]: the record and the manifest, then the live keys, then the
+//! copies. So a copy is taken only if the manifest names it and there is no live key.
 
 use consul_mine_client::Entry;
 use consul_mine_layout::escape::unescape;
 use consul_mine_layout::index::Evidence;
-use consul_mine_layout::{Column, FORMAT, HostRecord};
+use consul_mine_layout::{Column, FORMAT, HostRecord, Manifest};
 use consul_mine_target::Runaway;
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
 
 use crate::grains::{Judge, Verdict};
-use crate::host::{Host, Json, Session};
 use crate::plan::Plan;
+use crate::row::{Bits, Row, StoredManifest, Table};
+use crate::{Error, Json, Session};
 
-/// By escaped id, in the order of Consul's keys, which leaves little to sort later.
-pub type Table = IndexMap<Box<str>, Row, RandomState>;
-
-/// What one snapshot holds of one host. Kept small: touching new memory is much of a large query's time.
-#[derive(Default)]
-pub struct Row {
-    /// A hash of the session of the first key seen.
-    pub session: Session,
-    /// The highest `ModifyIndex` among the keys.
-    pub changed_at: u64,
-    pub(crate) index: Bits,
-    /// What its grains say, if they were read.
-    pub matches: Option<bool>,
-    pub has_record: bool,
-    pub host: Host,
-    pub faults: Option<Box<Faults>>,
-}
-
-/// They are reported only for a host that the answer concerns.
-#[derive(Default)]
-pub struct Faults {
-    pub newer_format: Option<u64>,
-    pub unreadable: Vec<(Column, String)>,
-}
-
-/// One bit for each search of the plan.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Bits {
-    matched: u64,
-    in_doubt: u64,
-}
-
-/// What the keys of one folder mean to this query.
+/// What a key means to this query.
 #[derive(Clone, Copy)]
 enum Meaning {
     Index(Bits),
+    Unindexed,
     Value(usize),
     Restricted(usize),
     Record,
     Grains,
+    Manifest,
+    Sighting,
+    Hint(Bits),
     Nothing,
 }
 
@@ -60,128 +34,192 @@ pub struct Rows<'a> {
     judge: Judge<'a>,
     /// A prefix takes in other hosts than these sorted ones, whose keys are then skipped.
     wanted: Option<&'a [&'a str]>,
+    /// Otherwise a record only has to show that its host is alive and not out.
+    keeps_records: bool,
     root: String,
     /// Keys come sorted, so a folder is weighed once for all of its keys.
     folder: (String, Meaning),
     rows: Table,
-    runaway: Option<Runaway>,
+    error: Option<Error>,
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(plan: &'a Plan<'a>, wanted: Option<&'a [&'a str]>) -> Self {
-        let (judge, root) = (Judge::new(plan.target, &plan.want.grains), plan.prefix.root());
+    pub fn new(plan: &'a Plan<'a>, wanted: Option<&'a [&'a str]>, keeps_records: bool) -> Self {
         Self {
             plan,
-            judge,
+            judge: Judge::new(plan.target, &plan.query.want.grains),
             wanted,
-            root,
+            keeps_records,
+            root: plan.prefix.root(),
             folder: (String::new(), Meaning::Nothing),
-            rows: Table::default(),
-            runaway: None,
+            rows: Table::with_capacity_and_hasher(wanted.map_or(0, <[_]>::len), Default::default()),
+            error: None,
         }
     }
 
     pub fn add(&mut self, entry: &Entry) {
-        if self.runaway.is_none() {
-            self.runaway = self.try_add(entry).err();
+        if self.error.is_none() {
+            self.error = self.try_add(entry).err();
         }
     }
 
-    pub fn finish(self) -> Result<Table, Runaway> {
-        self.runaway.map_or(Ok(self.rows), Err)
+    pub fn finish(self) -> Result<Table, Error> {
+        self.error.map_or(Ok(self.rows), Err)
     }
 
-    fn try_add(&mut self, entry: &Entry) -> Result<(), Runaway> {
-        // A key that no session holds would never expire, so it is nobody's.
-        let Some(session) = Session::of(entry) else { return Ok(()) };
-        let Some((folder, id)) = entry.key.strip_prefix(&self.root).and_then(|key| key.rsplit_once('/'))
-        else {
-            return Ok(());
-        };
+    fn try_add(&mut self, entry: &Entry) -> Result<(), Error> {
+        let Some(key) = entry.key.strip_prefix(&self.root) else { return Ok(()) };
+        if let Some(copy) = key.strip_prefix("copies/") {
+            return self.add_copy(copy, entry);
+        }
+        let Some((folder, id)) = key.rsplit_once('/') else { return Ok(()) };
         if self.folder.0 != folder {
             self.folder = (folder.to_owned(), self.meaning(folder)?);
         }
-        if matches!(self.folder.1, Meaning::Nothing)
-            || self.wanted.is_some_and(|wanted| wanted.binary_search(&id).is_err())
-        {
+        let meaning = self.folder.1;
+        let session = match meaning {
+            Meaning::Nothing => return Ok(()),
+            Meaning::Manifest | Meaning::Sighting | Meaning::Hint(_) => None,
+            // A live key that no session holds would never expire, so it is nobody's.
+            _ if entry.session.is_none_or(str::is_empty) => return Ok(()),
+            _ => Session::of(entry),
+        };
+        if self.wanted.is_some_and(|wanted| wanted.binary_search(&id).is_err()) {
             return Ok(());
         }
-        let new_row = || Row { session, ..Row::default() };
-        let row = self.rows.entry(id.into()).or_insert_with(new_row);
+        let row = self.rows.entry(id.into());
+        let position = row.index();
+        let row = row.or_default();
+        row.session = row.session.or(session);
+        self.fill(position, meaning, entry)
+    }
+
+    /// `key` is what follows `copies/`.
+    fn add_copy(&mut self, key: &str, entry: &Entry) -> Result<(), Error> {
+        let Some((id, name)) = key.split_once('/') else { return Ok(()) };
+        let (Some((position, _, row)), Some(column)) = (self.rows.get_full(id), Column::parse(name)) else {
+            return Ok(());
+        };
+        if !row.manifest().is_some_and(|manifest| manifest.names(&column)) {
+            return Ok(());
+        }
+        let meaning = match self.meaning_of(&column)? {
+            Meaning::Grains if row.verdict().is_none() => Meaning::Grains,
+            value @ Meaning::Value(_) => value,
+            _ => Meaning::Nothing,
+        };
+        self.rows[position].extra_mut().copies.push(column);
+        self.fill(position, meaning, entry)
+    }
+
+    fn fill(&mut self, position: usize, meaning: Meaning, entry: &Entry) -> Result<(), Error> {
+        let Some((id, row)) = self.rows.get_index_mut(position) else { return Ok(()) };
         row.changed_at = row.changed_at.max(entry.modify_index);
         if entry.flags > FORMAT {
             // The public keys never change their meaning. The index may have.
-            row.faults.get_or_insert_default().newer_format = Some(entry.flags);
-            row.index.in_doubt = u64::MAX;
+            row.extra_mut().newer_format = Some(entry.flags);
+            row.index.add(Bits::ALL_IN_DOUBT);
         }
-        let corrupt = |error: serde_json::Error| format!("it is corrupt ({error})");
-        let outcome = match self.folder.1 {
-            Meaning::Index(bits) => {
-                row.index.matched |= bits.matched;
-                row.index.in_doubt |= bits.in_doubt;
-                Ok(())
+        let mut fault = None;
+        match meaning {
+            Meaning::Index(bits) | Meaning::Hint(bits) => row.index.add(bits),
+            Meaning::Unindexed => {
+                row.index.add(Bits::ALL_IN_DOUBT);
+                row.extra_mut().is_unindexed = true;
             }
-            Meaning::Value(function) => Json::new(entry.value())
-                .map(|value| row.host.add_value(function, value, entry.modify_index))
-                .map_err(corrupt),
-            Meaning::Restricted(function) => {
-                row.host.restrict(function);
-                Ok(())
-            }
-            Meaning::Record => {
-                row.has_record = true;
-                let record = self.plan.want.records.then(|| HostRecord::parse(&entry.value()).map(Box::new));
-                record.transpose().map(|record| row.host.record = record)
-            }
-            Meaning::Grains => match self.judge.judge(&unescape(id).unwrap_or_default(), &entry.value())? {
-                Verdict::Corrupt(error) => Err(corrupt(error) + ", so its host cannot be matched"),
-                Verdict::Differs => {
-                    row.matches = Some(false);
-                    Ok(())
+            // Two reads may overlap.
+            Meaning::Value(function) if row.has(function) || row.verdict() == Some(&Verdict::Differs) => {}
+            Meaning::Value(function) => match Json::new(entry.decode()?) {
+                Ok(value) => {
+                    row.values.reserve_exact(1);
+                    row.values.push((function, value));
+                    row.written_at = row.written_at.max(entry.modify_index);
                 }
-                Verdict::Matches(kept) => {
-                    (row.matches, row.host.grains) = (Some(true), kept);
-                    Ok(())
-                }
+                Err(error) => fault = Some(format!("it is corrupt ({error})")),
             },
-            Meaning::Nothing => Ok(()),
-        };
-        if let Err(why) = outcome {
-            row.faults
-                .get_or_insert_default()
-                .unreadable
-                .extend(Column::parse(folder).map(|column| (column, why)));
+            Meaning::Restricted(function) => row.extra_mut().restricted.push(function),
+            Meaning::Record => fault = add_record(row, &entry.decode()?, self.keeps_records).err(),
+            Meaning::Manifest => fault = add_manifest(row, &entry.decode()?, entry).err(),
+            Meaning::Sighting => row.extra_mut().sighting = serde_json::from_slice(&entry.decode()?).ok(),
+            Meaning::Grains => {
+                let withheld = row.record().map(|record| record.withheld_grains.as_slice());
+                let withheld = withheld.or(row.manifest().map(|own| own.withheld_grains.as_slice()));
+                let judgement =
+                    self.judge.judge(&unescape(id).unwrap_or_default(), &entry.decode()?, withheld)?;
+                if let Verdict::Corrupt(error) = &judgement.verdict {
+                    fault = Some(format!("it is corrupt ({error}), so its host cannot be matched"));
+                }
+                row.extra_mut().grains = Some(judgement);
+            }
+            Meaning::Nothing => {}
+        }
+        if let Some(why) = fault {
+            row.extra_mut().unreadable.push((entry.key.to_string(), why));
         }
         Ok(())
     }
 
     fn meaning(&self, folder: &str) -> Result<Meaning, Runaway> {
-        let position = |name| self.plan.want.functions.iter().position(|wanted| *wanted == name);
-        Ok(match Column::parse(folder) {
-            Some(Column::Hosts) => Meaning::Record,
-            Some(Column::Grains) => Meaning::Grains,
-            Some(Column::Unindexed) => Meaning::Index(Bits { matched: 0, in_doubt: u64::MAX }),
-            Some(Column::Data(name)) => position(name).map_or(Meaning::Nothing, Meaning::Value),
-            Some(Column::Restricted(name)) => position(name).map_or(Meaning::Nothing, Meaning::Restricted),
-            Some(Column::Index(fact)) => {
-                let mut bits = Bits::default();
-                for (bit, (_, search)) in self.plan.searches.iter().enumerate() {
-                    match search.weigh(&fact)? {
-                        Some(Evidence::Match) => bits.matched |= 1 << bit,
-                        Some(Evidence::SeeGrains) => bits.in_doubt |= 1 << bit,
-                        None => {}
-                    }
-                }
-                Meaning::Index(bits)
+        if let Some(fact) = folder.strip_prefix("hints/") {
+            return self.weigh(fact).map(Meaning::Hint);
+        }
+        Ok(match folder {
+            "manifests" => Meaning::Manifest,
+            "down" => Meaning::Sighting,
+            "unhinted" => Meaning::Hint(Bits::ALL_IN_DOUBT),
+            _ => {
+                return Column::parse(folder).map_or(Ok(Meaning::Nothing), |column| self.meaning_of(&column));
             }
-            None => Meaning::Nothing,
         })
+    }
+
+    fn meaning_of(&self, column: &Column) -> Result<Meaning, Runaway> {
+        let position = |name| self.plan.functions.iter().find(|own| own.name == name).map(|own| own.position);
+        Ok(match column {
+            Column::Hosts => Meaning::Record,
+            Column::Grains => Meaning::Grains,
+            Column::Unindexed => Meaning::Unindexed,
+            Column::Data(name) => position(name).map_or(Meaning::Nothing, Meaning::Value),
+            Column::Restricted(name) => position(name).map_or(Meaning::Nothing, Meaning::Restricted),
+            Column::Index(fact) => Meaning::Index(self.weigh(fact)?),
+        })
+    }
+
+    fn weigh(&self, fact: &str) -> Result<Bits, Runaway> {
+        let mut bits = Bits::default();
+        for (bit, (_, search)) in self.plan.searches.iter().enumerate() {
+            match search.weigh(fact)? {
+                Some(Evidence::Match) => bits.matched |= 1 << bit,
+                Some(Evidence::SeeGrains) => bits.in_doubt |= 1 << bit,
+                None => {}
+            }
+        }
+        Ok(bits)
     }
 }
 
-impl Row {
-    /// What the index says of a search. `None` if the host's index keys cannot be relied on for it.
-    pub fn index(&self, search: usize) -> Option<bool> {
-        (self.index.in_doubt >> search & 1 == 0).then_some(self.index.matched >> search & 1 == 1)
+fn add_record(row: &mut Row, bytes: &[u8], keep: bool) -> Result<(), String> {
+    row.has_record = true;
+    // Parsing the record of every host would double the time of a list of the fleet.
+    if !keep && !std::str::from_utf8(bytes).is_ok_and(|text| text.contains(r#""out""#)) {
+        return Ok(());
     }
+    let record = HostRecord::parse(bytes)?;
+    row.is_out = record.out.is_some();
+    if keep {
+        row.extra_mut().record = Some(Box::new(record));
+    }
+    Ok(())
+}
+
+fn add_manifest(row: &mut Row, bytes: &[u8], entry: &Entry) -> Result<(), String> {
+    let manifest = Manifest::parse(bytes)?;
+    // An agent that knows nothing of manifests has taken over from the one that wrote it.
+    if row.has_record && row.session != Some(Session::new(&manifest.session)) {
+        return Ok(());
+    }
+    let stored =
+        StoredManifest { manifest, changed_at: entry.modify_index, is_lasting: Session::of(entry).is_none() };
+    row.extra_mut().manifest = Some(Box::new(stored));
+    Ok(())
 }

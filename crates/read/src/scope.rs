@@ -7,6 +7,9 @@ use consul_mine_target::{Expr, Target, Test};
 
 use crate::span::{Span, common_start_of, cover};
 
+/// Up to this many named hosts, all their keys cost less to read than a listing or a term of the index might.
+const FEW: usize = 30;
+
 /// Some ids, and all ids with some starts. No member takes in another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
@@ -80,6 +83,10 @@ impl Scope {
 
     pub fn is_empty(&self) -> bool {
         self.ids.is_empty() && self.starts.is_empty()
+    }
+
+    pub fn names_few(&self) -> bool {
+        self.starts.is_empty() && self.ids.len() <= FEW
     }
 
     /// What every id in the scope starts with.

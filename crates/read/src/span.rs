@@ -4,8 +4,8 @@
 const MAX_BY_NAME: usize = 256;
 /// Up to this many are read by name too, if their prefixes turn out too wide.
 const MAX_SCATTERED: usize = 2048;
-/// How many keys in a prefix cost Consul as much as one that is named.
-const NAMED_KEY_COST: usize = 7;
+/// A prefix is too wide if it holds more than this many keys for each one that is wanted.
+const MAX_KEYS_PER_WANTED: usize = 2;
 /// Otherwise they are covered by this many prefixes at most.
 const MAX_PREFIXES: usize = 120;
 
@@ -58,6 +58,13 @@ pub fn cover(ids: &[&str]) -> Vec<Span> {
     spans.collect()
 }
 
+/// Those of the sorted `ids` that lie from the first of the sorted `spans` to the last.
+pub fn ids_within<'a>(spans: &[Span], ids: &'a [&'a str]) -> &'a [&'a str] {
+    let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return &[] };
+    let ids = &ids[ids.partition_point(|id| *id < first.start())..];
+    &ids[..ids.partition_point(|id| *id < last.start() || last.takes_in(id))]
+}
+
 pub fn by_name(ids: &[&str]) -> Vec<Span> {
     ids.iter().map(|id| Span::Host((*id).to_owned())).collect()
 }
@@ -70,9 +77,9 @@ pub fn sample(spans: &[Span]) -> Option<&Span> {
     prefixes.get(prefixes.len() / 2).copied().filter(|_| has_choice)
 }
 
-/// Whether a prefix that holds this many keys costs more than naming its hosts.
+/// Whether a prefix that holds this many keys takes in too many other hosts.
 pub fn is_too_wide(sample: &Span, keys: usize) -> bool {
-    keys > NAMED_KEY_COST * sample.hosts()
+    keys > MAX_KEYS_PER_WANTED * sample.hosts()
 }
 
 pub fn common_start<'a>(left: &'a str, right: &str) -> &'a str {

@@ -44,7 +44,12 @@ impl Display for Warning {
                 write!(f, "this answer is stale: the Consul server last heard from a leader {age:.1?} ago")
             }
             Self::NotThere { ids } => {
-                write!(f, "the target lists {} host(s) that the answer lacks: {}", ids.len(), some_of(ids))
+                write!(
+                    f,
+                    "{} listed host(s) are not there, or have no such value: {}",
+                    ids.len(),
+                    some_of(ids)
+                )
             }
             Self::Unreadable { key, why } => write!(f, "{key} was left out: {why}"),
             Self::NewerFormat { id, format } => write!(

@@ -1,0 +1,92 @@
+//! Finds the hosts that may match a query by their copies, and those that are evicted.
+
+use std::collections::BTreeMap;
+
+use consul_mine_client::Read;
+use consul_mine_layout::{Eviction, HostId, Lasting, LastingFolder};
+use futures_util::future::try_join4;
+
+use crate::Error;
+use crate::fetch::{Fetcher, folders_of};
+use crate::plan::{Plan, Strategy};
+use crate::rows::Rows;
+use crate::scope::Scope;
+use crate::source::Source;
+
+pub struct Candidates {
+    /// Escaped and sorted. Most of these hosts are up.
+    pub ids: Vec<String>,
+    pub evicted: BTreeMap<HostId, Eviction>,
+}
+
+pub async fn find(fetcher: &Fetcher<'_, impl Source>, plan: &Plan<'_>) -> Result<Candidates, Error> {
+    // Hints find the hosts that the index would. The others are listed.
+    let (hints, listed) = match plan.strategy() {
+        Strategy::Index { unseen, .. } if unseen != plan.scope => (plan.hint_reads(), unseen),
+        _ => (Vec::new(), plan.scope.clone()),
+    };
+    let mut folders = vec![LastingFolder::Manifests, LastingFolder::Copies, LastingFolder::Evicted];
+    if plan.query.want.records {
+        folders.push(LastingFolder::Down);
+    }
+    let folders = folders.into_iter().map(|folder| plan.prefix.lasting_folder(folder));
+    let (mut ids, listed, evicted, ()) = try_join4(
+        by_hints(fetcher, plan, &hints),
+        by_listing(fetcher, plan, &listed),
+        evictions(fetcher, plan),
+        fetcher.check_readable(folders.chain(folders_of(&hints))),
+    )
+    .await?;
+    ids.extend(listed);
+    ids.sort();
+    ids.dedup();
+    Ok(Candidates { ids, evicted })
+}
+
+/// A hint may be out of date, so only the lack of one proves anything.
+async fn by_hints(
+    fetcher: &Fetcher<'_, impl Source>,
+    plan: &Plan<'_>,
+    reads: &[Read],
+) -> Result<Vec<String>, Error> {
+    let mut ids = Vec::new();
+    for (id, row) in fetcher.snapshot(reads, Rows::new(plan, None, false)).await? {
+        if plan.verdict(&id, |search| row.index.verdict(search).filter(|has_hint| !has_hint))? != Some(false)
+        {
+            ids.push(id.into());
+        }
+    }
+    Ok(ids)
+}
+
+async fn by_listing(
+    fetcher: &Fetcher<'_, impl Source>,
+    plan: &Plan<'_>,
+    scope: &Scope,
+) -> Result<Vec<String>, Error> {
+    if scope.names_few() {
+        return Ok(scope.ids.iter().cloned().collect());
+    }
+    let (folder, start) = (plan.prefix.lasting_folder(LastingFolder::Manifests), scope.common_start());
+
+    let mut ids = fetcher.list(&folder, start).await?;
+    ids.retain(|id| scope.contains(id));
+    Ok(ids)
+}
+
+async fn evictions(
+    fetcher: &Fetcher<'_, impl Source>,
+    plan: &Plan<'_>,
+) -> Result<BTreeMap<HostId, Eviction>, Error> {
+    let marks = Read::Tree(plan.prefix.lasting_folder(LastingFolder::Evicted) + plan.scope.common_start());
+    let mut evicted = BTreeMap::new();
+    let found = fetcher.entries(std::slice::from_ref(&marks), |entry| {
+        if let Some((Lasting::Eviction, id)) = plan.prefix.parse_lasting_key(&entry.key) {
+            // The key alone evicts, whatever it holds.
+            let eviction = entry.decode().ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            evicted.insert(id, eviction.unwrap_or_default());
+        }
+    });
+    found.await?;
+    Ok(evicted)
+}

@@ -1,0 +1,107 @@
+//! Adds the hosts that only their copies can answer for.
+//!
+//! A remembered host has a manifest at every moment, so it is among the candidates whatever it does during the
+//! query. Unless its live keys have settled it, it is read by name, with all its keys in one snapshot.
+
+use std::collections::BTreeSet;
+
+use consul_mine_layout::{Column, LastingFolder};
+use futures_util::future::try_join;
+
+use crate::Error;
+use crate::batch::Parts;
+use crate::fetch::{Fetcher, unless_denied};
+use crate::plan::Plan;
+use crate::row::Row;
+use crate::source::Source;
+use crate::span::{self, Span, common_start_of};
+use crate::tally::Tally;
+
+/// Past this many hosts to read by name, and past one in [`SHARE_TO_LIST`] of the candidates, it costs less to
+/// list all copies first. That is the case of a function that few hosts publish.
+const MAX_UNLISTED: usize = 256;
+const SHARE_TO_LIST: usize = 8;
+
+/// `candidates` are escaped and sorted.
+pub async fn read(
+    fetcher: &Fetcher<'_, impl Source>,
+    plan: &Plan<'_>,
+    candidates: &[String],
+    tally: &mut Tally<'_>,
+) -> Result<(), Error> {
+    let (mut live, mut absent) = tally.unsettled(candidates)?;
+    if live.len() + absent.len() > MAX_UNLISTED.max(candidates.len() / SHARE_TO_LIST) {
+        keep_those_with_copies(fetcher, plan, &mut live, &mut absent).await?;
+    }
+    let copies = Parts { record: true, manifest: true, copies: true, ..Parts::default() };
+    let everything = Parts { grains: plan.needs_grains(), values: true, ..copies };
+    let check = fetcher.check_readable(plan.folders(copies));
+    let absent: Vec<_> = absent.iter().map(|id| &**id).collect();
+    let spans: Vec<_> = absent.iter().map(|id| span_of(id, plan, candidates)).collect();
+    let (rows, ()) = try_join(fetcher.rows(plan, &spans, Some(&absent), copies), check).await?;
+
+    let mut lacking = Vec::new();
+    let mut add = |id: Box<str>, row: Row| {
+        lacking.extend(lacking_copies(plan, &id, &row));
+        tally.add_remembered(id, row)
+    };
+    for (id, row) in rows.into_iter().flatten() {
+        if row.has_record {
+            live.push(id);
+        } else {
+            add(id, row)?;
+        }
+    }
+    live.sort_unstable();
+    let live: Vec<_> = live.iter().map(|id| &**id).collect();
+    for (id, row) in
+        fetcher.rows(plan, &span::by_name(&live), Some(&live), everything).await?.into_iter().flatten()
+    {
+        add(id, row)?;
+    }
+    fetcher.check_readable(lacking).await
+}
+
+/// The record of such a host is most likely missing, and a missing key makes Consul refuse a transaction, which
+/// is then sent again. So its id is read as a start, unless that is known or likely to take in other hosts.
+fn span_of(id: &str, plan: &Plan, candidates: &[String]) -> Span {
+    let next = candidates.get(candidates.partition_point(|other| other.as_str() <= id));
+    if plan.scope.names_few() || next.is_some_and(|next| next.starts_with(id)) {
+        Span::Host(id.to_owned())
+    } else {
+        Span::Prefix { start: id.to_owned(), hosts: 1 }
+    }
+}
+
+async fn keep_those_with_copies(
+    fetcher: &Fetcher<'_, impl Source>,
+    plan: &Plan<'_>,
+    live: &mut Vec<Box<str>>,
+    absent: &mut Vec<Box<str>>,
+) -> Result<(), Error> {
+    if plan.functions.is_empty() || plan.keeps_records() {
+        return Ok(());
+    }
+    let folder = plan.prefix.lasting_folder(LastingFolder::Copies);
+    let start = common_start_of(live.iter().chain(&*absent).map(|id| &**id)).to_owned();
+    let Some(copies) = unless_denied(fetcher.list(&folder, &start).await)? else { return Ok(()) };
+    let names = plan.functions.iter().map(|function| function.name);
+    let columns = names.flat_map(|name| [Column::Data(name.clone()), Column::Restricted(name.clone())]);
+    let wanted: BTreeSet<_> = columns.map(|column| column.to_string()).collect();
+    let copies = copies.iter().filter_map(|key| key.split_once('/'));
+    let holders: BTreeSet<_> =
+        copies.filter(|(_, column)| wanted.contains(*column)).map(|(id, _)| id).collect();
+    live.retain(|id| holders.contains(&**id));
+    absent.retain(|id| holders.contains(&**id));
+    Ok(())
+}
+
+/// The keys of the wanted copies that the manifest names and the snapshot lacks. The token may not read them.
+fn lacking_copies(plan: &Plan, id: &str, row: &Row) -> Vec<String> {
+    let (Some(manifest), Some(extra)) = (row.manifest(), row.extra()) else { return Vec::new() };
+    let wanted = plan.copied_columns(Parts { copies: true, ..Parts::default() }).into_iter();
+    let lacking = wanted.filter(|column| !extra.copies.contains(column) && manifest.names(column));
+    lacking
+        .map(|column| format!("{}{id}/{column}", plan.prefix.lasting_folder(LastingFolder::Copies)))
+        .collect()
+}

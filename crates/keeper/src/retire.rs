@@ -30,6 +30,8 @@ impl Remains {
         let Some(manifest_index) = census.manifest_index(host.id) else { return Ok(None) };
         let (manifest_key, grains_key) =
             (host.key(&Lasting::Manifest), host.key(&Lasting::Copy(Column::Grains)));
+        // A record that the token may not read looks like that of a dead host.
+        store.probe(&host.prefix.key(&Column::Hosts, host.id)).await?;
         let (mut manifest, mut grains) = (None, None);
         let reads = [Read::Key(manifest_key.clone()), Read::Key(grains_key)];
         let reading = store.snapshot(&reads, |entry| {

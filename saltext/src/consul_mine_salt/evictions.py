@@ -27,11 +27,7 @@ _IDS_AT_ONCE = 100
 def follow_keys(node: Node, env: Mapping[str, str]) -> None:
     """One round. What it cannot finish stays in the ledger for the next."""
     with _open_ledger(node) as ledger:
-        first_look = not ledger.accepted and not ledger.evicted
         refused = ledger.observe(_accepted_keys(node))
-        if first_look:
-            # These keys were not accepted just now, so a mark that one has is somebody's decision.
-            ledger.to_lift.clear()
         if refused:
             log.error(
                 "%d keys, most of the fleet, were deleted at once, so none of their hosts is evicted. "
@@ -64,6 +60,8 @@ def revoke_tokens(node: Node) -> None:
 
 def readmit(node: Node, ids: Set[str]) -> list[str]:
     """Lift evictions so that the engine does not put them back. Returns the hosts that had one."""
+    if not ids:
+        raise MineError("give the ids of the hosts to readmit")
     with _open_ledger(node) as ledger:
         ledger.readmit(ids)
         lifted = programs.run(node, programs.QUERY, "evict", ["--lift", "--out=json", "--", *sorted(ids)])
@@ -78,8 +76,10 @@ def _open_ledger(node: Node) -> Iterator[Ledger]:
     try:
         with file.with_suffix(".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            ledger = _load(file)
-            before = ledger.to_json()
+            saved = _load(file)
+            before = saved and saved.to_json()
+            # The keys of a first look were not accepted just now, so their marks are not to be lifted.
+            ledger = saved or Ledger(accepted=_accepted_keys(node))
             try:
                 yield ledger
             finally:
@@ -90,15 +90,15 @@ def _open_ledger(node: Node) -> Iterator[Ledger]:
         raise MineError(f"cannot keep the list of accepted keys in {file}: {error}") from None
 
 
-def _load(file: Path) -> Ledger:
+def _load(file: Path) -> Ledger | None:
     try:
         return Ledger.parse(file.read_text(encoding="utf-8"))
     except FileNotFoundError:
-        return Ledger()
+        return None
     except (ValueError, TypeError, AttributeError) as error:
         aside = file.replace(file.with_suffix(".corrupt"))
         log.error("%s is corrupt (%s). It is now %s, and the engine starts afresh", file, error, aside)
-        return Ledger()
+        return None
 
 
 def _accepted_keys(node: Node) -> set[str]:

@@ -16,7 +16,7 @@ pub trait Store {
 
 impl Store for Client {
     async fn snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error> {
-        self.snapshot(reads, found).await
+        self.complete_snapshot(reads, found).await
     }
 
     async fn keys(&self, start: &str) -> Result<Vec<String>, Error> {

@@ -2,13 +2,13 @@
 
 use consul_mine_cli::{Failure, Kind, format_time, print, printable};
 use consul_mine_layout::{HostId, State};
-use consul_mine_read::{Host, Json, KeepGrains, Query, States, Want, Warning};
+use consul_mine_read::{Error, Host, Json, KeepGrains, Query, States, Want, Warning, deciding_path};
 use consul_mine_target::{Grains, Runaway, Target, Term, Test};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::presence::presence_of;
-use crate::cli::{Context, warn_all};
+use crate::cli::{Context, read_failure, warn_all};
 use crate::output::{self, Form};
 
 #[derive(Serialize)]
@@ -36,6 +36,9 @@ struct Finding<'a> {
     /// Left out when the host has no such grain.
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Value>,
+    /// A grain that the host keeps out of Consul, and that could change `matches`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    withheld: Option<String>,
 }
 
 pub async fn run(context: &Context, target: &Target, id: &HostId, states: States) -> Result<(), Failure> {
@@ -46,9 +49,10 @@ pub async fn run(context: &Context, target: &Target, id: &HostId, states: States
     };
     let mut explanation = Explanation::of(id, host.as_ref());
     if let Some(grains) = grains {
-        let grains_match = target.matches(id.as_str(), &grains).map_err(Failure::usage)?;
-        let findings = target.terms().iter().map(|term| examine(term, id, &grains));
+        let withheld = host.as_ref().map_or(&[][..], Host::withheld_grains);
+        let findings = target.terms().iter().map(|term| examine(term, id, &grains, withheld));
         explanation.terms = findings.collect::<Result<_, _>>().map_err(Failure::usage)?;
+        let grains_match = decide(target, id, &explanation.terms)?;
         explanation.grains_match = Some(grains_match);
         explanation.matches = grains_match && (states != States::Up || explanation.state == Some(State::Up));
     } else if explanation.state == Some(State::Up) {
@@ -78,7 +82,21 @@ async fn find(context: &Context, id: &HostId, states: States) -> Result<Option<H
     Ok(host)
 }
 
-fn examine<'a>(term: &'a Term, id: &HostId, grains: &Grains) -> Result<Finding<'a>, Runaway> {
+/// Fails as a query would, if the verdict turns on a withheld grain.
+fn decide(target: &Target, id: &HostId, terms: &[Finding]) -> Result<bool, Failure> {
+    let known = |term: usize| Ok(terms[term].withheld.is_none().then_some(terms[term].matches));
+    target.decide(&known).map_err(Failure::usage)?.ok_or_else(|| {
+        let path = terms.iter().find_map(|term| term.withheld.clone()).unwrap_or_default();
+        read_failure(Error::Withheld { id: id.clone(), path })
+    })
+}
+
+fn examine<'a>(
+    term: &'a Term,
+    id: &HostId,
+    grains: &Grains,
+    withheld: &[String],
+) -> Result<Finding<'a>, Runaway> {
     let (looks_at, value) = match &term.test {
         Test::Id(_) => ("id", Some(id.as_str().into())),
         Test::Subnet(subnet) => (subnet.grain(), grains.get(subnet.grain()).cloned()),
@@ -88,7 +106,14 @@ fn examine<'a>(term: &'a Term, id: &HostId, grains: &Grains) -> Result<Finding<'
             (None, None) => ("*", Some("any grain".into())),
         },
     };
-    Ok(Finding { looks_at, matches: term.test.matches(id.as_str(), grains)?, term: &term.text, value })
+    let withheld = deciding_path(&term.test, grains, withheld)?.cloned();
+    Ok(Finding {
+        looks_at,
+        matches: term.test.matches(id.as_str(), grains)?,
+        term: &term.text,
+        value,
+        withheld,
+    })
 }
 
 impl<'a> Explanation<'a> {
@@ -151,6 +176,9 @@ impl<'a> Explanation<'a> {
 
 impl Finding<'_> {
     fn row(&self) -> Vec<String> {
+        if let Some(path) = &self.withheld {
+            return vec![self.term.to_owned(), "?".into(), format!("{path} is withheld as a secret")];
+        }
         let value =
             self.value.as_ref().map_or("is not set".into(), |value| format!("= {}", output::cell(value)));
         let verdict = if self.matches { "yes" } else { "no" };

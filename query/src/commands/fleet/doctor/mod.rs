@@ -9,7 +9,6 @@ use consul_mine_keeper::find_leftovers;
 use consul_mine_layout::LastingFolder;
 use consul_mine_read::Mine;
 use findings::Check;
-use futures_util::future::try_join_all;
 use survey::Survey;
 
 use crate::cli::read_failure;
@@ -62,7 +61,7 @@ async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
         let mut survey = Survey::default();
         for folder in &folders {
             mine.client
-                .snapshot(&[Read::Tree(folder.clone())], |entry| survey.add(&entry, &mine.prefix))
+                .complete_snapshot(&[Read::Tree(folder.clone())], |entry| survey.add(&entry, &mine.prefix))
                 .await?;
         }
         Ok(survey)
@@ -77,6 +76,6 @@ async fn examine(mine: &Mine, checks: &mut Vec<Check>) -> Result<(), Failure> {
 }
 
 async fn probe(mine: &Mine, folders: &[String]) -> Result<(), Failure> {
-    let probes = || async { Ok(try_join_all(folders.iter().map(|folder| mine.client.probe(folder))).await?) };
-    mine.patiently(probes).await.map(drop).map_err(read_failure)
+    let probes = || async { Ok(mine.client.check_readable(folders).await?) };
+    mine.patiently(probes).await.map_err(read_failure)
 }

@@ -30,10 +30,11 @@ pub fn stop(observed: &Observed, sessions: &OwnSessions, now: u64) -> Option<Wri
     Some(Write::Transaction(vec![Change::Check(Key::Manifest), Change::Put(stopped)]))
 }
 
-/// Deletes every lasting key. The manifest goes last, since it names the hints.
+/// Deletes every lasting key. The manifest goes first, and with it the host leaves every answer.
 pub fn erase(observed: &Observed) -> Vec<Write> {
     let deletions: Vec<_> =
-        observed.keys().rev().filter(|key| key.is_lasting()).cloned().map(Change::Delete).collect();
+        observed.keys().filter(|key| key.is_lasting()).cloned().map(Change::Delete).collect();
+    let transaction = |chunk: &[Change]| Write::Transaction([&[Change::Check(Key::Manifest)], chunk].concat());
     // Each transaction also checks the record.
-    deletions.chunks(MAX_TXN_OPS - 1).map(|chunk| Write::Transaction(chunk.to_vec())).collect()
+    deletions.chunks(MAX_TXN_OPS - 2).map(transaction).collect()
 }

@@ -94,7 +94,9 @@ impl<S: Store> Rounds<S> {
     }
 
     async fn round(&mut self, desired: &Desired, sessions: &OwnSessions) -> Result<Outcome, WriteError> {
+        let last_known = (self.trust == Trust::Aging).then(|| self.observed.clone());
         self.refresh(desired, &sessions.current).await?;
+        let is_damaged = last_known.is_some_and(|known| !is_intact(&known, &self.observed));
         if self.observed.contains_key(&Key::Eviction) {
             return Ok(Outcome::Evicted);
         }
@@ -117,6 +119,10 @@ impl<S: Store> Rounds<S> {
         };
         let is_stuck = situation.is_stuck();
         self.write_all(plan::writes(&situation)).await?;
+        // Told only now, since the keys of a lost session are missing too, and a write under it fails.
+        if is_damaged {
+            self.reporter.tell(Event::Repairing);
+        }
         // An eviction between our read and our write found no session to end.
         if holder.is_none() && self.keys.is_evicted().await? {
             return Ok(Outcome::Evicted);
@@ -148,15 +154,6 @@ impl<S: Store> Rounds<S> {
         // Only a write that was cut short leaves a copy that the manifest does not name.
         if self.trust >= Trust::Outdated && found.contains_key(&Key::Manifest) {
             self.keys.add_stray_copies(&mut found).await?;
-        }
-        let is_intact = |(key, old): (_, &Stored)| {
-            found.get(key).is_some_and(|new| new.value == old.value && new.session == old.session)
-        };
-        if self.trust == Trust::Aging
-            && !found.contains_key(&Key::Eviction)
-            && !self.observed.iter().all(is_intact)
-        {
-            self.reporter.tell(Event::Repairing);
         }
         self.observed = found;
         Ok(())
@@ -194,6 +191,12 @@ impl<S: Store> Rounds<S> {
         }
         Ok(())
     }
+}
+
+/// Whether every key that was `known` is still as it was.
+fn is_intact(known: &Observed, found: &Observed) -> bool {
+    let is_same = |old: &Stored, new: &Stored| new.value == old.value && new.session == old.session;
+    known.iter().all(|(key, old)| found.get(key).is_some_and(|new| is_same(old, new)))
 }
 
 fn unix_time() -> u64 {

@@ -3,16 +3,10 @@
 import json
 import signal
 import stat
+import time
 
 from harness import BIN, Daemon, holds_for, host, wait_for
-
-
-def answers(watch):
-    return [json.loads(line) for line in watch.out.splitlines()]
-
-
-def web(*names):
-    return [host(name, role="web") for name in names]
+from harness.watching import answers, lines, web
 
 
 def test_wait_blocks_until_enough_hosts_are_there_even_through_an_outage(mine, tmp_path):
@@ -83,7 +77,7 @@ def test_a_file_and_its_command_see_no_change_through_a_wipe(mine, tmp_path):
     first, inode = file.read_text(), file.stat().st_ino
     assert (len(json.loads(first)), stat.S_IMODE(file.stat().st_mode), watch.out) == (8, 0o640, "")
     mine.consul.wipe()
-    wait_for(lambda: "Consul answers again" in watch.log and len(mine.hosts()) == 8, 30)
+    wait_for(lambda: len(mine.hosts()) == 8, 30)
     mine.fleet(web("i"))
     wait_for(lambda: runs.read_text().count("\n") > 1)
     assert [len(json.loads(line)) for line in runs.read_text().splitlines()] == [8, 9]
@@ -95,15 +89,17 @@ def test_a_mass_departure_is_held_until_the_grace_is_over_and_too_few_for_ever(m
     last, most = mine.fleet(web("a")), mine.fleet(web(*"bcde"))
     watch = mine.watch("*", "f", "--grace", "4s", "--settle", "1s")
     wait_for(lambda: watch.out)
+    stopped = time.monotonic()
     most.stop()
-    wait_for(lambda: "holding the old answer" in watch.log)
-    assert len(answers(watch)) == 1
     wait_for(lambda: answers(watch)[1:] == [{"a": True}])
-    assert "grace period is over" in watch.log
+    assert time.monotonic() - stopped >= 4
+    assert "holding the old answer" in watch.log and "grace period is over" in watch.log
+    # Only its --min-hosts differs, so its empty answer shows that the first has had time for one too.
+    control = mine.watch("*", "f", "--grace", "4s", "--settle", "2s", "--min-hosts", "0")
+    wait_for(lambda: control.out)
     last.stop()
-    wait_for(lambda: watch.log.count("grace period is over") == 2)
-    holds_for(2, lambda: len(answers(watch)) == 2)
-    assert "fewer than --min-hosts 1" in watch.log
+    wait_for(lambda: answers(control) == [{"a": True}, {}])
+    assert len(answers(watch)) == 2 and "fewer than --min-hosts 1" in watch.log
 
 
 def test_an_index_that_goes_backwards_shows_no_old_value(mine):
@@ -111,10 +107,11 @@ def test_an_index_that_goes_backwards_shows_no_old_value(mine):
     agent.ask("send", "f", "1")
     snapshot = mine.consul.call("GET", "snapshot", raw=True)
     agent.ask("send", "f", "2")
-    watch = mine.watch("*", "f")
-    wait_for(lambda: watch.out)
+    watch = mine.watch("*", "f", "--settle", "0")
+    control = mine.watch("*", "f", "--settle", "1s", "--grace", "0")
+    wait_for(lambda: watch.out and control.out)
     mine.consul.call("PUT", "snapshot", snapshot, raw=True)
-    wait_for(lambda: "holding the old answer" in watch.log)
+    wait_for(lambda: answers(control) == [{"a": 2}, {"a": 1}])
     agent.ask("send", "f", "3")
     wait_for(lambda: answers(watch) == [{"a": 2}, {"a": 3}])
 
@@ -126,7 +123,8 @@ def test_the_command_is_retried_runs_alone_and_gets_the_answer_as_data(mine, tmp
         "mkdir busy || touch overlap; cat >> seen; test -e allowed; ok=$?; sleep 0.5; rmdir busy; exit $ok"
     )
     watch = mine.watch("*", "f", "--settle", "0", "--exec", f"cd {tmp_path}; {script}")
-    wait_for(lambda: watch.log.count("the command failed") >= 2)
+    wait_for(lambda: lines(tmp_path / "seen")[2:])
+    assert watch.log.count("the command failed") >= 2
     (tmp_path / "allowed").touch()
     for value in range(10):
         agent.ask("send", "f", value)
@@ -140,10 +138,12 @@ def test_a_file_that_cannot_be_written_for_a_while_catches_up(mine, tmp_path):
     mine.fleet(web("a"))
     assert mine.query("watch", "*", "f", "--output-file", folder / "web.json").returncode == 2
     folder.mkdir()
-    watch = mine.watch("*", "f", "--output-file", folder / "web.json")
-    wait_for((folder / "web.json").exists)
+    watch = mine.watch("*", "f", "--output-file", folder / "web.json", "--settle", "0")
+    control = mine.watch("*", "f", "--settle", "2s")
+    wait_for(lambda: (folder / "web.json").exists() and control.out)
     folder.rename(tmp_path / "away")
     mine.fleet(web("b"))
-    wait_for(lambda: "cannot write" in watch.log)
+    wait_for(lambda: answers(control)[1:])
+    assert "cannot write" in watch.log
     (tmp_path / "away").rename(folder)
     wait_for(lambda: list(json.loads((folder / "web.json").read_text())) == ["a", "b"])

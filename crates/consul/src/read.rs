@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::Simd;
@@ -73,13 +72,6 @@ impl Entry<'_> {
             .decode(self.encoded.unwrap_or_default())
             .map_err(|_| Error::NotBase64 { key: self.key.to_string() })
     }
-}
-
-/// The state of a folder, as a blocking query reports it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Change {
-    pub index: u64,
-    pub is_empty: bool,
 }
 
 impl Client {
@@ -187,21 +179,6 @@ impl Client {
     pub async fn datacenters(&self) -> Result<BTreeSet<String>, Error> {
         let request = self.request(Method::GET, "catalog/datacenters");
         self.send(request, "listing the datacenters").await?.json().await
-    }
-
-    /// Blocks until a key in `folder` changes after `index`, or for about `wait`. Index 0 returns at once.
-    pub async fn wait_for_change(&self, folder: &str, index: u64, wait: Duration) -> Result<Change, Error> {
-        // Asked without its slash, the folder is listed as one name however much it holds.
-        let name = folder.trim_end_matches('/');
-        let path = format!("kv/{name}?keys&separator=/&index={index}&wait={}ms", wait.as_millis());
-        // Consul adds up to a sixteenth to the wait.
-        let request = self.read_request(Method::GET, &path).timeout(wait + wait / 16 + self.deadline());
-        let reply = self.send_with(None, request, &format!("watching {folder}")).await?;
-        let change =
-            Change { index: reply.number("X-Consul-Index")?, is_empty: reply.is(StatusCode::NOT_FOUND) };
-        // Reading the body frees the connection for the next wait.
-        reply.response.bytes().await.map_err(|error| self.unreachable(&error))?;
-        Ok(change)
     }
 }
 

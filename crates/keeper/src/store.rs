@@ -28,7 +28,8 @@ impl Store for Client {
     }
 
     async fn folder_index(&self, folder: &str) -> Result<u64, Error> {
-        Ok(self.wait_for_change(folder, 0, Duration::ZERO).await?.index)
+        // Asked without its slash, the folder is listed as one name however much it holds.
+        Ok(self.wait_for_tree(folder.trim_end_matches('/'), '/', 0, Duration::ZERO).await?.index)
     }
 
     async fn transact(&self, ops: &[Op<'_>]) -> Result<(), Error> {

@@ -158,10 +158,6 @@ impl<'a, S: Source> Fetcher<'a, S> {
         self.notes().wholes.extend(reads);
     }
 
-    pub fn checked_folders(&self) -> BTreeSet<String> {
-        self.notes().checked.clone()
-    }
-
     pub fn dependencies(&self) -> Dependencies {
         let mut notes = self.notes();
         Dependencies::new(std::mem::take(&mut notes.reads), std::mem::take(&mut notes.wholes))

@@ -17,7 +17,6 @@ pub struct Found {
     pub failing: Vec<Failing>,
     /// One for each datacenter that was read.
     pub dependencies: Vec<Dependencies>,
-    pub(crate) folders: BTreeSet<String>,
 }
 
 /// A wanted function whose value on a matching host is stale or missing.

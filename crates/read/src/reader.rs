@@ -31,7 +31,6 @@ pub async fn read(
         plan.functions = group;
         found.append(read_group(&fetcher, &plan).await?);
     }
-    found.folders = fetcher.checked_folders();
     found.dependencies.push(fetcher.dependencies());
     Ok(found.finish())
 }

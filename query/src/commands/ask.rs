@@ -1,12 +1,10 @@
 //! `get`, `hosts` and `grains`: one answer, or a failure that says what to do.
 
 use std::path::PathBuf;
-use std::pin::pin;
 use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind, parse_duration};
-use consul_mine_read::{Error, Found, follow};
-use futures_util::StreamExt;
+use consul_mine_read::{Error, Follower, Found};
 use tokio::time::{Instant, timeout_at};
 
 use super::hint;
@@ -111,8 +109,8 @@ pub async fn run(command: Command, context: &Context) -> Result<(), Failure> {
 /// The first answer with enough hosts, or else the last outcome when the time is up.
 async fn wait_for_enough(context: &Context, request: &Request, wait: Duration) -> Result<Answer, Error> {
     let deadline = Instant::now() + wait;
-    let mut updates = pin!(follow(&context.mine, &request.query));
-    let mut update = updates.next().await.expect("updates never end");
+    let mut follower = Follower::new(&context.mine, &request.query);
+    let mut update = follower.next().await;
     loop {
         let outcome = update.found.and_then(refuse_failing).map(|found| request.answer(found));
         let may_improve = match &outcome {
@@ -122,9 +120,9 @@ async fn wait_for_enough(context: &Context, request: &Request, wait: Duration) -
         if !may_improve {
             return outcome;
         }
-        match timeout_at(deadline, updates.next()).await {
-            Ok(Some(next)) => update = next,
-            _ => return outcome,
+        match timeout_at(deadline, follower.next()).await {
+            Ok(next) => update = next,
+            Err(_) => return outcome,
         }
     }
 }

@@ -29,10 +29,28 @@ pub struct Flags {
     /// Run this shell command after each new answer, which it gets on standard input
     #[arg(long, value_name = "COMMAND")]
     pub exec: Option<String>,
+    /// Wait a random time up to this before each run of the command
+    #[arg(long, value_name = "DURATION", requires = "exec", value_parser = parse_duration)]
+    pub splay: Option<Duration>,
+    /// End a command that runs longer than this, and try it again [default: no limit]
+    #[arg(long, value_name = "DURATION", requires = "exec", value_parser = parse_limit)]
+    pub exec_timeout: Option<Duration>,
+    /// Do not run the command for the first answer if --output-file holds it already
+    #[arg(long, requires = "exec", requires = "output_file")]
+    pub skip_unchanged: bool,
     /// How long an answer has to stay the same before it counts
     #[arg(long, value_name = "DURATION", default_value = "250ms", value_parser = parse_duration)]
     pub settle: Duration,
-    /// How long to keep the old answer when most hosts vanish together
+    /// How long to keep hosts that vanish together, and to wait for a failing function under --strict
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     pub grace: Duration,
+}
+
+fn parse_limit(text: &str) -> Result<Duration, String> {
+    let limit = parse_duration(text)?;
+    if limit.is_zero() {
+        Err("it has to be longer than zero; leave it out for no limit".into())
+    } else {
+        Ok(limit)
+    }
 }

@@ -1,174 +1,175 @@
-//! Decides when a new answer may be shown. No I/O, and no clock of its own.
+//! Decides which hosts count. No I/O, and no clock of its own.
+//!
+//! A deliberate change always passes. So does the loss of a few hosts. A loss that looks like a fault of Consul or
+//! of the network is held: those hosts stay as they last were, until they are back or the grace period ends.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use consul_mine_layout::HostId;
+use consul_mine_read::Loss;
 use tokio::time::Instant;
 
-/// An answer that never stops changing is shown after this many times the settling time.
-const MAX_SETTLES: u32 = 10;
 /// Hosts that are cut off together expire one by one, over the half TTL between their renewals.
-const TOGETHER: Duration = Duration::from_secs(10);
+pub const TOGETHER: Duration = Duration::from_secs(10);
 /// Fewer than this, one by one, are no sign of a common cause.
 const MIN_CASCADE: usize = 3;
-/// Agents retry this often at most, so after an outage they are all back once nobody has come for this long.
-const REFILL: Duration = Duration::from_secs(5);
 
-pub struct Draft {
-    pub text: String,
-    pub hosts: BTreeMap<HostId, Version>,
+pub type Hosts<H> = BTreeMap<HostId, H>;
+
+pub struct Gate<H> {
+    grace: Duration,
+    state: State,
+    /// What Consul has now.
+    latest: Hosts<H>,
+    /// The hosts of the last settled answer, with every deliberate change to them since.
+    trusted: Hosts<H>,
+    /// The hosts in which the two differ through a loss.
+    lost: BTreeMap<HostId, Lost>,
 }
 
-/// Which value of a host this is.
-#[derive(Clone, Copy, Default)]
-pub struct Version {
-    pub written_at: u64,
-    pub digest: u64,
+enum State {
+    /// Losses pass. `passed` says when each did, for those that did so lately.
+    Open {
+        passed: BTreeMap<HostId, Instant>,
+    },
+    /// Consul cannot be read, or has just lost data. A host that is missing next may only not have republished yet.
+    Outage,
+    Holding {
+        since: Instant,
+    },
 }
 
-impl Draft {
-    /// Whether the host is missing, or has gone back to a value from before `version`.
-    fn lacks(&self, id: &HostId, version: Version) -> bool {
-        self.hosts
-            .get(id)
-            .is_none_or(|own| own.written_at < version.written_at && own.digest != version.digest)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct Rules {
-    pub min_hosts: usize,
-    pub settle: Duration,
-    pub grace: Duration,
+struct Lost {
+    loss: Loss,
+    since: Instant,
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Event {
-    Show(String),
-    TooFew(usize),
-    Holding { missing: usize, of: usize },
+pub enum Notice {
+    Holding { lost: usize, of: usize },
     AllBack,
     GraceOver,
 }
 
-pub struct Gate {
-    rules: Rules,
-    shown: Option<Draft>,
-    pending: Option<Pending>,
-    hold: Hold,
-    /// Consul may have lost data, so that any missing host may just not have republished yet.
-    shaken: bool,
-    /// When each host left the shown answer, for those that did so lately.
-    departed: BTreeMap<HostId, Instant>,
-}
-
-struct Pending {
-    draft: Draft,
-    first_change: Instant,
-    last_change: Instant,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Hold {
-    None,
-    Until(Instant),
-    /// The grace period has passed, so this loss is not held a second time.
-    Over,
-}
-
-impl Gate {
-    pub fn new(rules: Rules) -> Self {
-        Self { rules, shown: None, pending: None, hold: Hold::None, shaken: false, departed: BTreeMap::new() }
+impl<H: Clone + PartialEq> Gate<H> {
+    pub fn new(grace: Duration) -> Self {
+        let (latest, trusted, lost) = Default::default();
+        Self { grace, state: State::open(), latest, trusted, lost }
     }
 
-    pub fn shake(&mut self) {
-        self.shaken = true;
+    /// The grace period starts again afterwards, since hosts cannot republish meanwhile.
+    pub fn note_outage(&mut self) {
+        self.state = State::Outage;
+        self.lost.clear();
     }
 
-    /// Consul cannot be read. What was waiting to be shown may be out of date, and hosts cannot republish.
-    pub fn lose_sight(&mut self) {
-        (self.pending, self.hold, self.shaken) = (None, Hold::None, true);
-    }
-
-    /// Takes the latest answer.
-    pub fn offer(&mut self, draft: Draft, now: Instant) -> Vec<Event> {
-        let was_held = matches!(self.hold, Hold::Until(_));
-        let mut events = Vec::from_iter(self.weigh_loss(&draft, now));
-        let was_too_few = self.pending.as_ref().is_some_and(|pending| self.is_too_few(&pending.draft));
-        if self.is_too_few(&draft) && !was_too_few {
-            events.push(Event::TooFew(draft.hosts.len()));
-        }
-        self.pending = match self.pending.take() {
-            _ if self.shown.as_ref().is_some_and(|shown| shown.text == draft.text) => {
-                self.shown = Some(draft);
-                None
+    /// Takes what Consul has now. Every change but the `losses` is deliberate.
+    pub fn offer(
+        &mut self,
+        latest: Hosts<H>,
+        losses: &BTreeMap<HostId, Loss>,
+        now: Instant,
+    ) -> Option<Notice> {
+        let losses = losses.iter().filter(|(id, _)| latest.get(*id) != self.trusted.get(*id));
+        let since = |id| self.lost.get(id).map_or(now, |lost: &Lost| lost.since);
+        self.lost = losses.map(|(id, loss)| (id.clone(), Lost { loss: *loss, since: since(id) })).collect();
+        self.latest = latest;
+        self.trusted.retain(|id, host| match self.latest.get(id) {
+            _ if self.lost.contains_key(id) => true,
+            Some(latest) => {
+                host.clone_from(latest);
+                true
             }
-            Some(pending) if pending.draft.text == draft.text => Some(Pending { draft, ..pending }),
-            Some(pending) if !was_too_few && !was_held => {
-                Some(Pending { draft, last_change: now, ..pending })
-            }
-            _ => Some(Pending { draft, first_change: now, last_change: now }),
-        };
-        events
-    }
+            None => false,
+        });
 
-    fn weigh_loss(&mut self, draft: &Draft, now: Instant) -> Option<Event> {
-        let shown = &self.shown.as_ref()?.hosts;
-        self.departed.retain(|id, left| now < *left + TOGETHER && !draft.hosts.contains_key(id));
-        let lacking: Vec<_> = shown.iter().filter(|(id, version)| draft.lacks(id, **version)).collect();
-        let is_rolled_back = lacking.iter().any(|(id, _)| draft.hosts.contains_key(*id));
-        let shaken = std::mem::take(&mut self.shaken) || is_rolled_back;
-        let (missing, earlier) = (lacking.len(), self.departed.len());
-        let is_most = 2 * missing > shown.len();
-        let is_cascade = missing + earlier >= MIN_CASCADE && 2 * (missing + earlier) > shown.len() + earlier;
-        match self.hold {
-            _ if missing == 0 => matches!(std::mem::replace(&mut self.hold, Hold::None), Hold::Until(_))
-                .then_some(Event::AllBack),
-            Hold::None if shaken || is_most || is_cascade => {
-                self.hold = Hold::Until(now + self.rules.grace);
-                Some(Event::Holding { missing: missing + earlier, of: shown.len() + earlier })
+        match &mut self.state {
+            State::Open { passed } => {
+                passed.retain(|id, at| now < *at + TOGETHER && !self.latest.contains_key(id));
+                let earlier = passed.len();
+                self.looks_like_a_fault(earlier).then(|| self.hold(now, earlier))
             }
-            _ => None,
+            State::Outage if self.lost.is_empty() => self.open(None),
+            State::Outage => Some(self.hold(now, 0)),
+            State::Holding { .. } if self.lost.is_empty() => self.open(Some(Notice::AllBack)),
+            State::Holding { .. } => None,
         }
     }
 
-    /// When [`Self::poll`] next has something to say.
+    /// The hosts that count. `None` while Consul cannot be read.
+    pub fn hosts(&self) -> Option<Hosts<H>> {
+        match self.state {
+            State::Open { .. } => Some(self.latest.clone()),
+            State::Outage => None,
+            State::Holding { .. } => {
+                let unharmed = self.latest.iter().filter(|(id, _)| !self.lost.contains_key(*id));
+                Some(unharmed.chain(&self.trusted).map(|(id, host)| (id.clone(), host.clone())).collect())
+            }
+        }
+    }
+
+    /// How many hosts Consul has now. Held ones do not count.
+    pub fn live_hosts(&self) -> usize {
+        self.latest.len()
+    }
+
+    /// Takes [`Self::hosts`] as settled. Until then a hold can still take back the losses that have passed.
+    pub fn commit(&mut self, now: Instant) {
+        let Some(hosts) = self.hosts() else { return };
+        self.trusted = hosts;
+        if let State::Open { passed } = &mut self.state {
+            passed.extend(std::mem::take(&mut self.lost).into_keys().map(|id| (id, now)));
+        }
+    }
+
+    /// When the hold ends, if there is one.
     pub fn deadline(&self) -> Option<Instant> {
-        if let Hold::Until(end) = self.hold {
-            return Some(end);
+        match self.state {
+            State::Holding { since } => Some(since + self.grace),
+            State::Open { .. } | State::Outage => None,
         }
-        let pending = self.pending.as_ref().filter(|pending| !self.is_too_few(&pending.draft))?;
-        let settle = match self.shown {
-            Some(_) => self.rules.settle,
-            // With no earlier answer to compare, only time tells whether Consul is still filling up.
-            None if self.shaken => self.rules.settle.max(REFILL),
-            None => Duration::ZERO,
+    }
+
+    /// Gives up on the hosts that began the hold. Those lost later may be another fault, with its own grace period.
+    pub fn end_hold(&mut self) -> Option<Notice> {
+        let State::Holding { since } = self.state else { return None };
+        for (id, _) in self.lost.extract_if(.., |_, lost| lost.since <= since + TOGETHER) {
+            match self.latest.get(&id) {
+                Some(host) => self.trusted.insert(id, host.clone()),
+                None => self.trusted.remove(&id),
+            };
+        }
+        self.state = match self.lost.values().map(|lost| lost.since).min() {
+            Some(since) if self.looks_like_a_fault(0) => State::Holding { since },
+            _ => State::open(),
         };
-        Some((pending.last_change + settle).min(pending.first_change + settle * MAX_SETTLES))
+        Some(Notice::GraceOver)
     }
 
-    pub fn poll(&mut self, now: Instant) -> Option<Event> {
-        self.deadline().filter(|deadline| *deadline <= now)?;
-        if matches!(self.hold, Hold::Until(_)) {
-            self.hold = Hold::Over;
-            return Some(Event::GraceOver);
-        }
-        let draft = self.pending.take()?.draft;
-        if std::mem::replace(&mut self.hold, Hold::None) == Hold::None {
-            let left = self
-                .shown
-                .iter()
-                .flat_map(|shown| shown.hosts.keys())
-                .filter(|id| !draft.hosts.contains_key(*id));
-            self.departed.extend(left.map(|id| (id.clone(), now)));
-        }
-        self.shaken &= self.shown.is_some();
-        Some(Event::Show(self.shown.insert(draft).text.clone()))
+    /// `earlier` hosts were lost a moment ago, and have passed.
+    fn looks_like_a_fault(&self, earlier: usize) -> bool {
+        let (lost, hosts) = (self.lost.len(), self.trusted.len());
+        let is_most = 2 * lost > hosts;
+        let is_cascade = lost > 0 && lost + earlier >= MIN_CASCADE && 2 * (lost + earlier) > hosts + earlier;
+        is_most || is_cascade || self.lost.values().any(|lost| lost.loss == Loss::Data)
     }
 
-    fn is_too_few(&self, draft: &Draft) -> bool {
-        draft.hosts.len() < self.rules.min_hosts
+    fn hold(&mut self, now: Instant, earlier: usize) -> Notice {
+        self.state = State::Holding { since: now };
+        let revived = self.lost.keys().filter(|id| !self.trusted.contains_key(*id)).count();
+        Notice::Holding { lost: self.lost.len() + earlier, of: self.trusted.len() + revived + earlier }
+    }
+
+    fn open(&mut self, notice: Option<Notice>) -> Option<Notice> {
+        self.state = State::open();
+        notice
+    }
+}
+
+impl State {
+    fn open() -> Self {
+        Self::Open { passed: BTreeMap::new() }
     }
 }
 

@@ -3,8 +3,8 @@
 # Salt renders every SLS file before it runs any state, and in consul mode a mine.get needs the
 # package. So on a host that lacks it, this applies `consul_mine` while it is being rendered.
 {%- if not salt["cmd.has_exec"]("consul-mine") and not opts.test %}
-  {%- set pillar = {"consul_mine": salt["pillar.get"]("consul_mine") or {}} %}
-  {%- set states = salt["state.sls"]("consul_mine", saltenv=saltenv, pillar=pillar, concurrent=True) %}
+  {%- set settings = {"consul_mine": salt["pillar.get"]("consul_mine") or {}} %}
+  {%- set states = salt["state.sls"]("consul_mine", saltenv=saltenv, pillar=settings, concurrent=True) %}
   {%- if states is not mapping %}
     {{- raise("consul_mine could not be installed: " ~ states) }}
   {%- endif %}

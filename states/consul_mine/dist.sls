@@ -43,6 +43,7 @@ consul-mine-package:
   pkg.installed:
     - sources:
         - consul-mine: {{ download | json }}
+    - refresh: false
     # Under test=True nothing has been downloaded.
     - onlyif: test -e {{ download | quote }}
   {%- endif %}

@@ -20,7 +20,7 @@ set -e
 mount -t tmpfs scratch {scratch}
 cd {scratch}
 cp /etc/hosts hosts
-for folder in etc usr var/lib run; do
+for folder in etc usr var run; do
   mkdir -p upper/$folder work/$folder
   mount -t overlay overlay -o lowerdir=/$folder,upperdir=$PWD/upper/$folder,workdir=$PWD/work/$folder /$folder
 done

@@ -1,5 +1,7 @@
 """`salt-run consul_mine.compare`. Dead hosts are in test_dead_host.py."""
 
+import pytest
+
 from harness import wait_for
 
 from .rig import ADDRESSES, PATIENCE, answer
@@ -39,6 +41,7 @@ def test_each_kind_of_difference_is_listed(cluster):
     }
 
 
+@pytest.mark.only_salt("3008")
 def test_there_is_no_limit_on_names(cluster):
     cluster.use("stock")
     names = [f"name{n}" for n in range(40)]

@@ -3,8 +3,12 @@
 import hashlib
 import json
 import os
+import shutil
 import signal
 import tarfile
+import threading
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 import yaml
@@ -17,6 +21,7 @@ from .sandbox import Sandbox, needs_root, wrap
 PROGRAMS = ("consul-mine", "consul-mine-agent")
 
 
+@pytest.mark.only_salt("3006")
 def test_each_host_picks_its_own_package(version, tmp_path):
     hosts = [
         ("Debian", "amd64", "x86_64", "consul-mine_1.2.3-1_amd64.deb"),
@@ -48,22 +53,50 @@ def test_each_host_picks_its_own_package(version, tmp_path):
     assert chunk["files"] == [file for *_, file in hosts]
 
 
-@pytest.fixture
-def dist(tmp_path):
-    """A folder with a tarball as `make dist` lays it out, whose programs lead to the built ones."""
-    version = run("consul-mine-agent", "--version").stdout.split()[1]
-    name, folder = f"consul-mine-{version}-{os.uname().machine}-linux", tmp_path / "dist"
-    folder.mkdir()
+def stage(root):
+    """A package's files, whose programs lead to the built ones."""
+    (root / "usr/bin").mkdir(parents=True)
+    for program in PROGRAMS:
+        (root / "usr/bin" / program).write_text(f'#!/bin/sh\nexec {BIN / program} "$@"\n')
+        (root / "usr/bin" / program).chmod(0o755)
+    (root / "usr/lib/systemd/system").mkdir(parents=True)
+    shutil.copy(ROOT / "packaging/consul-mine-agent.service", root / "usr/lib/systemd/system")
+    return root
+
+
+def pack_tarball(root, folder, version):
+    name = f"consul-mine-{version}-{os.uname().machine}-linux"
     with tarfile.open(folder / f"{name}.tar.gz", "w:gz") as tarball:
-        for program in PROGRAMS:
-            (tmp_path / program).write_text(f'#!/bin/sh\nexec {BIN / program} "$@"\n')
-            (tmp_path / program).chmod(0o755)
-            tarball.add(tmp_path / program, f"{name}/usr/bin/{program}")
-        unit = "consul-mine-agent.service"
-        tarball.add(ROOT / "packaging" / unit, f"{name}/usr/lib/systemd/system/{unit}")
-    digest = hashlib.sha256((folder / f"{name}.tar.gz").read_bytes()).hexdigest()
-    (folder / "SHA256SUMS").write_text(f"{'0' * 64}  other.deb\n{digest}  {name}.tar.gz\n")
-    return {"folder": str(folder), "version": version}
+        tarball.add(root, name)
+
+
+def pack_deb(root, folder, version):
+    arch = run("dpkg", "--print-architecture").stdout.strip()
+    fields = {"Package": "consul-mine", "Version": f"{version}-1", "Architecture": arch}
+    (root / "DEBIAN").mkdir()
+    (root / "DEBIAN/control").write_text(yaml.safe_dump({**fields, "Maintainer": "none", "Description": "x"}))
+    assert run("dpkg-deb", "--build", root, folder).returncode == 0
+
+
+@pytest.fixture
+def family(version):
+    """Each version of Salt takes one of the two ways to install."""
+    return "Debian" if version == "3006" and shutil.which("dpkg-deb") else "Other"
+
+
+@pytest.fixture
+def dist(family, tmp_path):
+    """Pillar's `package`, for a folder on a web server that is laid out as `make dist` does it."""
+    version, folder = run("consul-mine-agent", "--version").stdout.split()[1], tmp_path / "dist"
+    folder.mkdir()
+    (pack_deb if family == "Debian" else pack_tarball)(stage(tmp_path / "root"), folder, version)
+    [file] = folder.iterdir()
+    digest = hashlib.sha256(file.read_bytes()).hexdigest()
+    (folder / "SHA256SUMS").write_text(f"{'0' * 64}  other.rpm\n{digest}  {file.name}\n")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield {"folder": f"http://127.0.0.1:{server.server_port}/", "version": version}
+        server.shutdown()
 
 
 @pytest.fixture
@@ -77,7 +110,7 @@ def sandbox(version, tmp_path):
 
 @needs_root
 def test_a_new_minions_first_highstate_installs_the_agent_and_uses_it(
-    version, guarded, sandbox, dist, tmp_path
+    version, guarded, sandbox, family, dist, tmp_path
 ):
     guarded.fleet([{"id": "web1", "grains": {"role": "web"}, "mine": {"network.ip_addrs": ["10.0.0.1"]}}])
     token = guarded.consul.new_token(
@@ -98,7 +131,7 @@ def test_a_new_minions_first_highstate_installs_the_agent_and_uses_it(
         tmp_path / "m",
         {**clean_env(), "PATH": "/usr/sbin:/usr/bin:/bin"},
         [tmp_path / "top", STATES],
-        grains={"os_family": "Other"},
+        grains={"os_family": family},
         module_dirs=[str(HERE)],
         providers={"service": "plain_service"},
     )

@@ -105,6 +105,7 @@ def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mi
     assert "no agent is running" in failure(stopped)
 
 
+@pytest.mark.only_salt("3006")
 def test_the_peers_example_writes_only_names_and_addresses(minion, mine, tmp_path):
     published = {
         "web1": ["10.0.0.1"],

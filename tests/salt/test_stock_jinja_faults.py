@@ -73,6 +73,7 @@ def test_bad_questions_corrupt_hosts_and_withheld_grains(ask, mine):
     )
 
 
+@pytest.mark.only_salt("3006")
 def test_a_role_that_changes_between_the_reads_never_gets_the_other_roles_value(ask, mine):
     mine.fleet([host("box", "of db", role="db"), host("web1", "of web", role="web")])
     with Relay(mine.consul) as relay:

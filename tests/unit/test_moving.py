@@ -88,7 +88,7 @@ PROBLEMS = {
         "accept=mine_get",
     ),
     "rule with no memory": (
-        Fleet([minion(remembers=False)], Options(include_down=["*"])),
+        Fleet([minion(remembers=False)], Options(include_down=[{"fun": "*", "tgt": None}])),
         "do not remember: web1",
         "consul_mine:remember",
     ),
@@ -124,6 +124,15 @@ def test_a_note_does_not_fail_the_check(fleet, found):
     result = verdict.of(fleet)
     [note] = result["notes"]
     assert found in note and result["problems"] == []
+
+
+@pytest.mark.parametrize(
+    ("fun", "tgt", "is_covered"), [("ca_*", None, True), ("ca_cert", "ca", True), ("*", "zk*", False)]
+)
+def test_a_certificate_is_listed_until_a_rule_covers_it(fun, tgt, is_covered):
+    host = minion(mine={"ca_cert": 1}, values={"ca_cert": 1})
+    notes = verdict.of(Fleet([host], Options(include_down=[{"fun": fun, "tgt": tgt}])))["notes"]
+    assert (notes == []) == is_covered
 
 
 def test_what_is_accepted_passes():

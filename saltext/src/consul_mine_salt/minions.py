@@ -37,7 +37,10 @@ def cached_mines(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, 
     """The master's mine of each minion in the target, before any ACL."""
     # When nothing matches, Salt goes on to return every minion's mine.
     cached = salt.utils.master.MasterPillarUtil(tgt, tgt_type, opts=node.opts).get_cached_mine_data()
-    return {minion: cached.get(minion, {}) for minion in matching(node, tgt, tgt_type)}
+    return {
+        minion: {str(name): value for name, value in cached.get(minion, {}).items()}
+        for minion in matching(node, tgt, tgt_type)
+    }
 
 
 def cached_grains(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:

@@ -56,7 +56,9 @@ def mine_get(fleet: Fleet, accepted: Collection[str]) -> Iterator[Finding]:
 
 
 def lasting(fleet: Fleet) -> Iterator[Finding]:
-    rules = {glob for options in fleet.readers().values() for glob in options.include_down}
+    rules = [rule for options in fleet.readers().values() for rule in options.include_down]
+    # A rule that names only a target says nothing about a function.
+    covered = {rule["fun"] for rule in rules if rule["tgt"] is None or rule["fun"] != "*"}
     names = {
         name
         for minion in fleet.minions
@@ -64,7 +66,7 @@ def lasting(fleet: Fleet) -> Iterator[Finding]:
         if _LASTING_NAME.search(f"{name} {minion.function_of(name)}")
         or any(map(_LASTING_TEXT.search, _texts(value)))
     }
-    if uncovered := [name for name in names if not any(fnmatchcase(name, glob) for glob in rules)]:
+    if uncovered := [name for name in names if not any(fnmatchcase(name, glob) for glob in covered)]:
         yield note(
             "These look like certificates or keys, which readers will lose while their host is down: {names}",
             "Add a rule such as {fun: NAME} to consul_mine:include_down, on the minions and the master.",

@@ -18,8 +18,8 @@ class Options:
     mode: str = "stock"
     agentless: str | None = None
     master_only: list[str] = field(default_factory=list)
-    # The `fun` of each include_down rule.
-    include_down: list[str] = field(default_factory=list)
+    # Each rule, as {"fun", "tgt"}.
+    include_down: list[dict[str, Any]] = field(default_factory=list)
     # Each name in mine_functions, and the function that it calls.
     functions: dict[str, str] = field(default_factory=dict)
 

@@ -22,7 +22,7 @@ def options_of(node: Node) -> Options:
         mode=node.mode.value,
         agentless=agentless.target(node),
         master_only=definitions.master_only_globs(node),
-        include_down=[rule.fun for rule in Rules.of(node).include_down],
+        include_down=[asdict(rule) for rule in Rules.of(node).include_down],
         functions={name: entry.function for name, entry in defined.items()},
     )
 

@@ -9,7 +9,8 @@
     {{- raise("consul_mine could not be installed: " ~ states) }}
   {%- endif %}
   {%- for state in states.values() | sort(attribute="__run_num__") if not state.result %}
-    {{- raise("consul_mine could not be installed: " ~ state.get("name") ~ ": " ~ state.comment) }}
+    {%- set cause = state.changes.get("stderr") or state.comment %}
+    {{- raise("consul_mine could not be installed: " ~ state.get("name") ~ ": " ~ cause) }}
   {%- endfor %}
 {%- endif %}
 

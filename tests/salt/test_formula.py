@@ -132,7 +132,7 @@ def test_a_new_minions_first_highstate_installs_the_agent_and_uses_it(
         {**clean_env(), "PATH": "/usr/sbin:/usr/bin:/bin"},
         [tmp_path / "top", STATES],
         grains={"os_family": family},
-        module_dirs=[str(HERE)],
+        module_dirs=[str(HERE / "modules")],
         providers={"service": "plain_service"},
     )
     wrap(minion, sandbox.enter)

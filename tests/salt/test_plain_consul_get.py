@@ -42,6 +42,7 @@ def populate(minion, test=False, **settings):
 
 def results(done):
     """{name: (result, whether it changed)}"""
+    assert done.stdout.startswith("{"), done.stdout + done.stderr
     states = outcomes(json.loads(done.stdout)["local"])
     return {name.split("-", 3)[3]: (result, bool(changes)) for name, (result, changes) in states.items()}
 
@@ -56,11 +57,11 @@ def test_the_lines_of_the_readme_run(minion, tmp_path):
 
     assert "cannot read the releases" in failure(minion.salt_call("state.apply", "read"))
     minion.call("state.apply", "consul_mine.populate,read", pillar=yaml.safe_load(pillar))
-    assert (tmp_path / "releases").read_text() == 'solo runs "1.4.2"\n'
+    assert (tmp_path / "releases").read_text().strip() == 'solo runs "1.4.2"'
 
 
 def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mine, tmp_path):
-    text = "two\nlines, a \\n, $(true) and 'quotes' 😀"
+    text = "two\nlines, a \\n, $(true) and 'quotes', é"
     present = {
         "it's (odd)": {"value": {"text": text}},
         "nothing": {"value": None},

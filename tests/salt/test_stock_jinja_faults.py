@@ -69,6 +69,7 @@ def test_bad_questions_corrupt_hosts_and_withheld_grains(ask, mine):
             (by_grain("*:disabled"), "needs the Salt master"),
             (by_grain("cassandra:rack:a"), {"db1": 0}),
             (by_grain("cassandra:rack:b"), {}),
+            (by_grain("cassandra:seed*"), {}),
         ],
     )
 

@@ -1,11 +1,12 @@
 """What format 1 stored opens whole. The fixtures never change."""
 
 import json
-import shutil
 
 from harness import ROOT, wait_for
 
 FIXTURE = ROOT / "tests/fixtures/format-1"
+# The keys that outlive a session, and the state of a drained host that remembers, as version 0.2 wrote them.
+LASTING = ROOT / "tests/fixtures/format-1-lasting"
 GRAINS = {"roles": ["Web", "cache"], "cloud": {"zone": "ams-1"}, "motd": "x" * 200}
 VALUES = {"release": {"build": 2**70, "tag": "é"}, "my key": None, "from_pillar": [1.5], "flaky": "last good"}
 
@@ -23,6 +24,28 @@ def new_session(mine):
     return mine.consul.call("PUT", "session/create", {"TTL": "60s", "Behavior": "delete", "LockDelay": "0s"})[
         "ID"
     ]
+
+
+def stand_ins(agent):
+    """A fixture has stand-ins for what belongs to one machine and boot."""
+    here = json.loads((agent.state_dir / "session.json").read_text())
+    return {
+        "MACHINE": here["owner"]["machine_id"],
+        "BOOT": here["content"]["boot_id"],
+        "SALT_DIR": str(agent.salt_dir),
+    }
+
+
+def read_fixture(file, local):
+    text = file.read_text()
+    for stand_in, value in local.items():
+        text = text.replace(stand_in, value)
+    return text
+
+
+def restore_state(fixture, agent, local):
+    for file in (fixture / "state").iterdir():
+        (agent.state_dir / file.name).write_text(read_fixture(file, local))
 
 
 def assert_whole(mine):
@@ -45,15 +68,9 @@ def test_readers_understand_the_keys(mine):
 def test_an_agent_opens_the_state_and_adopts_the_keys(mine):
     agent = mine.agent("wéb/1", ttl="60s", mine_functions={})
     agent.stop()
-    here = json.loads((agent.state_dir / "session.json").read_text())
     session = new_session(mine)
     keys = restore_keys(mine, session)
-    shutil.copytree(FIXTURE / "state", agent.state_dir, dirs_exist_ok=True)
-    # The fixture has stand-ins for what belongs to one machine, boot and Consul.
-    local = {"MACHINE": here["owner"]["machine_id"], "BOOT": here["content"]["boot_id"], "SESSION": session}
-    for file in agent.state_dir.glob("*.json"):
-        for stand_in, value in local.items():
-            file.write_text(file.read_text().replace(stand_in, value))
+    restore_state(FIXTURE, agent, {**stand_ins(agent), "SESSION": session})
 
     agent.start()
     wait_for(lambda: agent.ask("send", "new", "1").returncode == 0)
@@ -63,3 +80,57 @@ def test_an_agent_opens_the_state_and_adopts_the_keys(mine):
     for key in (key for key in keys if "/data/" in key and "network" not in key):
         assert entries[key]["Value"].decode() == keys[key]["value"]
     assert list(mine.get("*", "network.get_hostname")) == ["wéb/1"]
+
+
+def restore_lasting_keys(mine, local):
+    keys = json.loads(read_fixture(LASTING / "keys.json", local))
+    for key, entry in keys.items():
+        held = f"&acquire={entry['session']}" if entry["session"] else ""
+        assert mine.consul.call("PUT", f"kv/{key}?flags={entry['flags']}{held}", entry["value"].encode())
+    # A sighting names its manifest by an index, which is another one in this Consul.
+    for key, entry in mine.consul.entries("mine/down/").items():
+        manifest = key.replace("/down/", "/manifests/")
+        then, now = keys[manifest]["index"], mine.consul.entries(manifest)[manifest]["ModifyIndex"]
+        value = entry["Value"].replace(b":%d," % then, b":%d," % now)
+        assert mine.consul.call("PUT", f"kv/{key}?flags={entry['Flags']}", value)
+
+
+def assert_life_cycle_is_whole(mine):
+    presence = json.loads(mine.query("presence").stdout)
+    assert {host_id: (it["state"], it["reason"], it["failing"]) for host_id, it in presence.items()} == {
+        "down1": ("down", None, ["f"]),
+        "evicted1": ("evicted", None, []),
+        "partial1": ("up", "not ready, so it withholds f", []),
+        "stopped1": ("stopped", None, []),
+        "unready1": ("unready", "exit 1", []),
+        "wéb/1": ("drained", "new disk", []),
+    }
+    assert [host_id for host_id, it in presence.items() if it["since"] is None] == ["partial1"]
+    assert (mine.hosts(), mine.get("*", "f")) == (["partial1"], {})
+    web = {"down1": "d", "partial1": "p", "unready1": "u", "wéb/1": "w"}
+    assert mine.get("--include-down", "-G", "role:web", "f") == web
+    assert mine.get("--include-down", "*", "f") == {**web, "stopped1": "s"}
+    report = json.loads(mine.query("get", "--include-down", "*", "key", "--out", "report").stdout)
+    assert report["restricted"] == {"key": ["down1"]}
+    for host_id in ["stopped1", "wéb/1"]:
+        done = mine.query("hosts", "--include-down", "-C", f"{host_id} and G@db:password:x")
+        assert (done.returncode, "needs the Salt master" in done.stderr) == (2, True)
+
+
+def test_the_lasting_keys_and_a_drained_hosts_state_open_whole(mine):
+    agent = mine.agent("wéb/1", ttl="60s", mine_functions={})
+    agent.stop()
+    sessions = {f"SESSION_{name}": new_session(mine) for name in ["web1", "partial1", "unready1"]}
+    local = {**stand_ins(agent), **sessions}
+    restore_lasting_keys(mine, local)
+    assert_life_cycle_is_whole(mine)
+
+    restore_state(LASTING, agent, local)
+    agent.start()
+    wait_for(lambda: agent.ask("send", "new", "1").returncode == 0)
+    assert_life_cycle_is_whole(mine)
+    entries = mine.consul.entries()
+    assert entries["mine/hosts/w=C3=A9b=2F1"]["Session"] == sessions["SESSION_web1"]
+    assert "Session" not in entries["mine/copies/w=C3=A9b=2F1/data/new"]
+    assert agent.ask("undrain").returncode == 0
+    assert mine.get("-G", "role:web", "f") == {"wéb/1": "w"}

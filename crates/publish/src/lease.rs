@@ -74,14 +74,6 @@ impl<S: Store> Lease<S> {
         }
     }
 
-    /// One try to renew the last session, whatever its TTL.
-    pub async fn renew_last(&mut self) {
-        if let Some(last) = self.sessions.known.last() {
-            // Whatever comes of it, `acquire` finds out for itself.
-            let _ = self.store.renew_session(&last.id).await;
-        }
-    }
-
     /// Tries until Consul answers, and reports it if the session must have expired meanwhile.
     /// Returns whether there is a live session.
     async fn until_answered(&mut self, request: &Request) -> bool {

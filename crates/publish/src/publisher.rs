@@ -63,11 +63,6 @@ impl<S: Store + Clone> Publisher<S> {
         self.reporter.send_events_to(events);
     }
 
-    /// Renews the last saved session, so that a restarted host has 2 x TTL to find out what it desires.
-    pub async fn renew_once(&mut self) {
-        self.lease.renew_last().await;
-    }
-
     /// Runs until it is dropped, which leaves the session to be adopted or to expire. It can be run again.
     pub async fn run(&mut self) -> Infallible {
         tokio::select! {

@@ -106,18 +106,16 @@ fn the_publisher_beats_while_it_runs_even_in_an_outage() {
 }
 
 #[test]
-fn a_restarted_agent_renews_once_before_it_knows_what_to_publish() {
+fn a_restarted_agent_neither_renews_nor_withdraws_before_it_knows_what_to_publish() {
     simulate(0..5, |consul, seed| async move {
         let mut host = Host::published(&consul, seed, false).await;
         host.kill();
         let keys = consul.world().data.keys.clone();
-        sleep(TTL).await;
         host.orders.send_modify(|order| order.desired = None);
-        host.publisher().renew_once().await;
         host.start();
-        sleep(TTL * 2 - SECOND).await;
+        sleep(TTL).await;
         assert!(consul.world().data.keys == keys);
-        sleep(SECOND).await;
+        sleep(TTL).await;
         assert!(!consul.has(RECORD));
     });
 }

@@ -11,7 +11,10 @@ from bench.measure import cpu_seconds, make_fleet, print_table, progress, reside
 from harness import BIN, Daemon, Mine, wait_for
 
 ONE_DOWN_IN = 20
-IDLE_SECONDS = 60
+# A keeper rests this long at most after its first round, which is the heavy one.
+SETTLE_SECONDS = 32
+# Long enough for every agent to read its keys back once.
+IDLE_SECONDS = 50
 
 
 def with_hosts_down(file: Path) -> Path:
@@ -30,8 +33,8 @@ def last_write(mine: Mine) -> int:
 
 
 def peak_mb(pid: int) -> float:
-    fields = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
-    return int(fields["VmHWM"].split()[0]) * 1024 / 1e6
+    kib = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    return int(kib) * 1024 / 1e6
 
 
 def report(folder: Path, options: Namespace) -> None:
@@ -47,12 +50,18 @@ def report(folder: Path, options: Namespace) -> None:
 
         progress(f"leaving the fleet and its keeper idle for {IDLE_SECONDS} s")
         pid = keeper.process.pid
+        time.sleep(SETTLE_SECONDS)
         cpu, index = cpu_seconds(pid), last_write(mine)
         time.sleep(IDLE_SECONDS)
         rows = [
             ("from its start until it has noted every host", f"{first_round:.1f} s"),
             ("resident memory: idle, peak", f"{resident_mb(pid):.1f} MB, {peak_mb(pid):.1f} MB"),
             ("idle: share of a core", f"{(cpu_seconds(pid) - cpu) / IDLE_SECONDS:.2%}"),
-            ("idle: writes to KV by the fleet and the keeper", "none" if last_write(mine) == index else "SOME"),
+            (
+                "idle: writes to KV by the fleet and the keeper",
+                "none" if last_write(mine) == index else "SOME",
+            ),
         ]
-    print_table(f"A keeper, with {options.hosts:,} hosts of which {down:,} are down", ["what", "measured"], rows)
+    print_table(
+        f"A keeper, with {options.hosts:,} hosts of which {down:,} are down", ["what", "measured"], rows
+    )

@@ -1,4 +1,4 @@
-"""Which hosts the master's engine evicts, by its accepted keys."""
+"""Which hosts the master evicts by its accepted keys, and which it calls up."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import os
 import pytest
 import salt.config
 
-from consul_mine_salt import evictions
+from consul_mine_salt import evictions, presence
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.ledger import Ledger
 from consul_mine_salt.node import Node
@@ -135,3 +135,9 @@ def test_a_corrupt_ledger_is_set_aside(master, tmp_path):
     (tmp_path / "consul_mine_keeper.json").write_text("[")
     assert delete(master, "a") == ["evict -- a"]
     assert (tmp_path / "consul_mine_keeper.corrupt").read_text() == "["
+
+
+def test_up_lists_the_hosts_whose_agents_run(master, fake_program):
+    hosts = {state: {"state": state} for state in ("up", "drained", "unready", "stopped", "down", "evicted")}
+    fake_program("consul-mine", f"echo '{json.dumps(hosts)}'")
+    assert presence.running(master.node, "*", "glob") == ["drained", "unready", "up"]

@@ -28,7 +28,8 @@ def running(node: Node, tgt: object, tgt_type: str) -> list[str]:
 
 def _ask(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
     question = Question(*parse_target(tgt, tgt_type), functions=[])
-    flags = ["--min-hosts=0", "--out=json", *Scope.of(node, False, None, None).flags()]
+    scope = Scope.of(node, strict=None, datacenter=None, allow_partial=None, skip_empty=None)
+    flags = ["--min-hosts=0", "--out=json", *scope.flags()]
     with programs.target_arguments(question, stock.nodegroups(node, question)) as target:
         text = programs.run(node, programs.QUERY, "presence", [*flags, *target], question.target_text)
     return dict(json.loads(text))

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep};
 use crate::cli::warn;
 
 /// A keeper rests this many times as long as its round took, so that it slows down when Consul does.
-const REST_FACTOR: u32 = 20;
+const REST_FACTOR: u32 = 10;
 const SHORTEST_REST: Duration = Duration::from_secs(2);
 const LONGEST_REST: Duration = Duration::from_secs(30);
 

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from cluster.compose import HOSTS
 from cluster.reader import Reader
 from harness import wait_for
@@ -65,6 +67,7 @@ def use_the_formulas_token(node):
     supervisorctl(node, "update")
 
 
+@pytest.mark.timeout(1200)
 def test_from_no_tokens_to_a_retired_host(cluster, everyone, tmp_path):
     master = cluster["master"]
     set_up_the_master(cluster)

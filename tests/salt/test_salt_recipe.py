@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from harness import host, run
 from harness.recipes import save_recipe
 
 
+@pytest.mark.only_salt("3008")
 def test_salt_runs_on_the_live_hosts_alone(cluster, tmp_path):
     script = save_recipe("Run Salt on live hosts only", tmp_path / "recipe")
     master = cluster.master

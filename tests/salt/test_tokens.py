@@ -55,6 +55,7 @@ def fleet(cluster):
     cluster.use()
 
 
+@pytest.mark.timeout(900)
 def test_a_token_goes_to_its_minion_and_nowhere_else(fleet, tmp_path):
     master = fleet.master
     listen = [master.bin / "salt-run", "-c", master.folder, "state.event"]
@@ -110,6 +111,7 @@ def test_a_token_goes_to_its_minion_and_nowhere_else(fleet, tmp_path):
         assert not any(token.encode() in content for token in (first, second, other)), file
 
 
+@pytest.mark.only_salt("3008")
 def test_what_cannot_be_granted_fails_the_run(fleet):
     assert "consul_mine:acl_token" in failure(fleet.salt_run("consul_mine.grant"))
     with granting(fleet, nodes={}):

@@ -19,22 +19,28 @@ class Case:
 
     @property
     def label(self) -> str:
-        flag = {"glob": "", "grain": "-G ", "compound": "-C ", "list": "-L "}[self.tgt_type]
+        flag = {"glob": "", "grain": "-G ", "compound": "-C ", "list": "-L ", "ipcidr": "-S "}[self.tgt_type]
         if self.tgt_type == "list":
             return f"{flag}(ids)"
-        return flag + (self.target if self.tgt_type == "grain" else f"'{self.target}'")
+        return flag + (self.target if self.tgt_type in ("grain", "ipcidr") else f"'{self.target}'")
 
+
+CACHE = Case("grain", "role:cache", lambda g: g["role"] == "cache", ("index/role/cache/",))
+WEB = Case("grain", "role:web", lambda g: g["role"] == "web", ("index/role/web/",))
+COMPOUND = Case(
+    "compound",
+    "G@role:web and G@env:prod and not G@dc:sin",
+    lambda g: g["role"] == "web" and g["env"] == "prod" and g["dc"] != "sin",
+    ("index/role/web/", "index/env/prod/", "index/dc/sin/"),
+)
+EVERYONE = Case("glob", "*", lambda g: True)
+SUBNET = Case("ipcidr", "10.0.1.0/24", lambda g: g["ipv4"][0].startswith("10.0.1."), ("grains/",))
 
 AGAINST_SALT = [
-    Case("grain", "role:cache", lambda g: g["role"] == "cache", ("index/role/cache/",)),
-    Case("grain", "role:web", lambda g: g["role"] == "web", ("index/role/web/",)),
-    Case(
-        "compound",
-        "G@role:web and G@env:prod and not G@dc:sin",
-        lambda g: g["role"] == "web" and g["env"] == "prod" and g["dc"] != "sin",
-        ("index/role/web/", "index/env/prod/", "index/dc/sin/"),
-    ),
-    Case("glob", "*", lambda g: True),
+    CACHE,
+    WEB,
+    COMPOUND,
+    EVERYONE,
     Case("glob", "cache*", lambda g: g["role"] == "cache", function="ssh.host_keys"),
     Case("grain", "cpu_flags:avx512f", lambda g: "avx512f" in g["cpu_flags"], ("grains/",)),
 ]

@@ -1,0 +1,122 @@
+"""The same queries under other conditions: hosts down, opaque ids, a distant Consul, and many at once."""
+
+import os
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.cases import AGAINST_SALT, CACHE, COMPOUND, EVERYONE, WEB, Case
+from bench.measure import print_table, progress, resident_mb
+from bench.timing import Get, Host, in_turns
+from harness import BIN, Mine, Relay
+
+SHARE_DOWN = 0.05
+OPAQUE_FLEET = 3000
+DISTANCE_SECONDS = 0.04
+STORM_GETS, STORM_AT_ONCE = 1000, 100
+
+
+@dataclass
+class Storm:
+    program: str
+    failed: int
+    seconds: float
+
+
+def publish(mine: Mine, hosts: Path | list[Host], *flags: str) -> None:
+    progress("publishing a fleet")
+    # A long TTL, so that no query is timed beside renewals. The soak has those.
+    mine.fleet(hosts, "--ttl", "24h", *flags, timeout=1800)
+
+
+def include_down(folder: Path, hosts: list[Host], plain_consul_mb: float) -> None:
+    down = set(random.Random(1).sample(range(len(hosts)), round(SHARE_DOWN * len(hosts))))
+    fleet = [{**host, "state": "down" if n in down else "up"} for n, host in enumerate(hosts)]
+    rows = []
+    with Mine(folder / "remembering") as mine:
+        publish(mine, fleet, "--remember")
+        consul_mb = resident_mb(mine.consul.process.pid)
+        for case in AGAINST_SALT:
+            default = Get(mine, BIN, case, [host for host in fleet if host["state"] == "up"])
+            everyone = Get(mine, BIN, case, fleet, ["--include-down"])
+            default.check()
+            peak_mb = everyone.check()
+            default_ms, ms = in_turns(default.runner(), everyone.runner())
+            figures = (f"{value:.1f}" for value in (default_ms, ms, ms / default_ms, peak_mb))
+            rows.append([f"`{case.label}`", f"{len(everyone.expected()):,}", *figures])
+    header = ["target", "hosts", "default, ms", "`--include-down`, ms", "ratio", "peak MB"]
+    print_table(f"{len(hosts):,} hosts that remember, {SHARE_DOWN:.0%} of them down", header, rows)
+    print(f"\nConsul holds {consul_mb:,.0f} MB, against {plain_consul_mb:,.0f} MB if no host remembers.")
+
+
+def opaque_ids(folder: Path, hosts: list[Host], released: Path) -> None:
+    rng, fleet = random.Random(1), []
+    for host in hosts[:OPAQUE_FLEET]:
+        name = f"i-0{rng.getrandbits(64):016x}"
+        fleet.append({**host, "id": name, "grains": {**host["grains"], "id": name}})
+    workers = Case("grain", "role:worker", lambda g: g["role"] == "worker")
+    with Mine(folder / "opaque") as mine, Relay(mine.consul) as relay:
+        publish(mine, fleet)
+        rows = [
+            compare(mine, relay, case, fleet, released, timed_there=False) for case in (CACHE, workers, WEB)
+        ]
+    print_comparison(f"{len(fleet):,} hosts with ids such as `i-0abc12`", rows)
+
+
+def far_away(mine: Mine, hosts: list[Host], released: Path) -> None:
+    with Relay(mine.consul) as relay:
+        relay.interfere = lambda request: time.sleep(DISTANCE_SECONDS)
+        cases = (CACHE, WEB, COMPOUND, EVERYONE)
+        rows = [compare(mine, relay, case, hosts, released, timed_there=True) for case in cases]
+    print_comparison(
+        f"{len(hosts):,} hosts, with {DISTANCE_SECONDS * 1000:.0f} ms added to each request", rows
+    )
+
+
+def compare(
+    mine: Mine, relay: Relay, case: Case, hosts: list[Host], released: Path, timed_there: bool
+) -> list[str]:
+    """Counts each program's traffic at the relay, and times both, through the relay or not."""
+    traffic, runners = [], []
+    for programs in (BIN, released):
+        relayed = Get(mine, programs, case, hosts, ["--consul-addr", relay.url])
+        relay.reset()
+        relayed.check()
+        traffic.append([str(len(relay.requests)), f"{relay.reply_bytes / 1000:,.0f}"])
+        runners.append((relayed if timed_there else Get(mine, programs, case, hosts)).runner())
+    ours, theirs = (f"{ms:.1f}" for ms in in_turns(*runners))
+    return [f"`{case.label}`", f"{len(relayed.expected()):,}", ours, *traffic[0], theirs, *traffic[1]]
+
+
+def print_comparison(title: str, rows: list[list[str]]) -> None:
+    print_table(title, ["target", "hosts", "ms", "requests", "kB", "the release: ms", "requests", "kB"], rows)
+
+
+def storms(mine: Mine, hosts: list[Host], released: Path) -> list[Storm]:
+    results = []
+    for name, programs in [("consul-mine", BIN), ("the release", released)]:
+        get, start = Get(mine, programs, CACHE, hosts).runner(), time.perf_counter()
+        with ThreadPoolExecutor(STORM_AT_ONCE) as pool:
+            codes = [pool.submit(get) for _ in range(STORM_GETS)]
+        failed = sum(code.result() != 0 for code in codes)
+        results.append(Storm(name, failed, time.perf_counter() - start))
+    return results
+
+
+def print_storms(results: list[Storm], salt: dict[Case, tuple[float, str]]) -> None:
+    rows = [
+        [own.program, str(own.failed), f"{(STORM_GETS - own.failed) / own.seconds:.0f}"] for own in results
+    ]
+    if CACHE in salt:
+        cores = len(os.sched_getaffinity(0))
+        rows.append(
+            [
+                f"Salt's best, reckoned as one call on each of {cores} cores",
+                "",
+                f"{cores * 1000 / salt[CACHE][0]:.1f}",
+            ]
+        )
+    title = f"{STORM_GETS:,} times `get {CACHE.label}`, {STORM_AT_ONCE} at a time"
+    print_table(title, ["program", "failed", "answers a second"], rows)

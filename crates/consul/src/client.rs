@@ -18,6 +18,8 @@ use crate::{Error, Settings, SetupError, tls};
 
 /// Consul resets connections past 200 from one address.
 const MAX_IN_FLIGHT: usize = 64;
+/// A NAT may drop an idle connection in silence, and a request on it would then look like an outage.
+const MAX_IDLE: Duration = Duration::from_secs(20);
 const MAX_ERROR_CHARS: usize = 300;
 pub(crate) const READS_A_PART: &str = "it may read only a part";
 
@@ -55,7 +57,8 @@ impl Client {
         let builder = reqwest::Client::builder()
             .redirect(reqwest::redirect::Policy::none())
             .default_headers(settings.headers()?)
-            .pool_max_idle_per_host(MAX_IN_FLIGHT);
+            .pool_max_idle_per_host(MAX_IN_FLIGHT)
+            .pool_idle_timeout(MAX_IDLE);
         let (builder, base_url, address) = match settings.parse_address()? {
             Address::Unix(path) => {
                 let address = format!("unix://{}", path.display());

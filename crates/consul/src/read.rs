@@ -60,11 +60,6 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// A value that is not base64 reads as empty.
-    pub fn value(&self) -> Vec<u8> {
-        self.decode().unwrap_or_default()
-    }
-
     /// The value of the key.
     pub fn decode(&self) -> Result<Vec<u8>, Error> {
         static ENGINE: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));

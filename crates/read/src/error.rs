@@ -6,7 +6,7 @@ use consul_mine_layout::HostId;
 use consul_mine_target::Runaway;
 use humantime::format_duration;
 
-use crate::found::Failing;
+use crate::Failing;
 use crate::warning::some_of;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

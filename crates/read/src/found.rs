@@ -1,12 +1,11 @@
 //! What a read found. No I/O.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
-use consul_mine_layout::{FunctionName, HostId};
+use consul_mine_layout::HostId;
 use consul_mine_target::Test;
 
-use crate::{Dependencies, Host, Query, Warning};
+use crate::{Dependencies, Failing, Host, Query, Warning};
 
 #[derive(Clone, Debug, Default)]
 pub struct Found {
@@ -17,22 +16,6 @@ pub struct Found {
     pub failing: Vec<Failing>,
     /// One for each datacenter that was read.
     pub dependencies: Vec<Dependencies>,
-}
-
-/// A wanted function whose value on a matching host is stale or missing.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Failing {
-    pub id: HostId,
-    pub function: FunctionName,
-    /// The function has not run yet.
-    pub is_pending: bool,
-}
-
-impl fmt::Display for Failing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let state = if self.is_pending { "pending" } else { "failing" };
-        write!(f, "{} is {state} on {}", self.function, self.id)
-    }
 }
 
 impl Found {

@@ -1,23 +1,17 @@
 //! Matches a host on its grains, parsing only those that the query looks at.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::fmt;
 
-use consul_mine_target::{Grains, Runaway, Target, Term, Test, grain_at};
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use consul_mine_target::{Runaway, Target, Term, Test, grain_at};
+use serde::de::Error as _;
 use serde_json::value::RawValue;
 
-use crate::Json;
-use crate::KeepGrains;
+use crate::pick::{Picked, parse, pick};
 use crate::withheld::{deciding_path, is_settled};
+use crate::{Json, KeepGrains};
 
 /// How many distinct sets of grains have their verdicts remembered.
 const REMEMBERED: usize = 16;
-
-/// Names and values, as the host wrote them.
-type Picked<'a> = Vec<(Cow<'a, str>, &'a str)>;
 
 pub struct Judge<'a> {
     target: &'a Target,
@@ -97,7 +91,8 @@ impl<'a> Judge<'a> {
         json: &[u8],
         withheld: Option<&[String]>,
     ) -> Result<Judgement, Problem> {
-        let picked = self.pick(json)?;
+        let json = std::str::from_utf8(json).map_err(serde_json::Error::custom)?;
+        let picked = pick(json, self.names.as_ref())?;
         let position = self.find(&picked)?;
         let findings = &self.known[position].1;
         let mut matches =
@@ -113,6 +108,10 @@ impl<'a> Judge<'a> {
             }
             let is_open = |term| deciding.get(term).is_some_and(Option::is_some);
             matches = self.decide(id, |term| (!is_open(term)).then_some(findings[term].matches))?;
+        }
+        if matches != Some(false) {
+            // Picking may have stopped short of a fault.
+            serde_json::from_str::<&RawValue>(json)?;
         }
         let (verdict, kept) = match matches {
             Some(true) => (Verdict::Matches, self.kept(&picked)?),
@@ -148,13 +147,6 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn pick<'j>(&self, json: &'j [u8]) -> serde_json::Result<Picked<'j>> {
-        let mut parser =
-            serde_json::Deserializer::from_str(std::str::from_utf8(json).map_err(serde::de::Error::custom)?);
-        let picked = parser.deserialize_map(self)?;
-        parser.end().map(|()| picked)
-    }
-
     /// A path that the host lacks is left out.
     fn kept(&self, picked: &Picked) -> serde_json::Result<Option<Json>> {
         let kept = match self.keep {
@@ -172,27 +164,21 @@ impl<'a> Judge<'a> {
     }
 }
 
-fn parse(picked: &Picked) -> serde_json::Result<Grains> {
-    picked.iter().map(|(name, value)| Ok((name.to_string(), serde_json::from_str(value)?))).collect()
-}
+#[cfg(test)]
+mod tests {
+    use consul_mine_target::{Kind, Nodegroups};
 
-impl<'de> Visitor<'de> for &Judge<'_> {
-    type Value = Picked<'de>;
+    use super::*;
 
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a mapping of grains")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Picked<'de>, A::Error> {
-        #[derive(Deserialize)]
-        struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        let mut picked = Vec::new();
-        while let Some((Name(name), value)) = map.next_entry::<_, &RawValue>()? {
-            if self.names.as_ref().is_none_or(|names| names.contains(&*name)) {
-                picked.push((name, value.get()));
-            }
+    #[test]
+    fn corrupt_grains_never_match_wherever_the_fault_is() {
+        let target = Target::parse(Kind::Grain, "role:web", &Nodegroups::default()).unwrap();
+        let mut judge = Judge::new(&target, &KeepGrains::None);
+        let mut verdict = |json: &str| judge.judge("a", json.as_bytes(), None).unwrap().verdict;
+        assert_eq!(verdict(r#"{"a":1,"role":"web","z":[]}"#), Verdict::Matches);
+        assert_eq!(verdict(r#"{"role":"db","z":[]}"#), Verdict::Differs);
+        for json in [r#"{"a":,"role":"web"}"#, r#"{"role":"web","z":["#, r#"{"role":"web"}x"#, "[]"] {
+            assert!(matches!(verdict(json), Verdict::Corrupt(_)), "{json}");
         }
-        Ok(picked)
     }
 }

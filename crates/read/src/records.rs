@@ -25,7 +25,9 @@ impl Mine {
             self.client.probe(&self.prefix.folder(&Column::Hosts)).await?;
             let mut records = BTreeMap::new();
             for reads in reads.chunks(MAX_TXN_OPS) {
-                self.client.snapshot(reads, |entry| records.extend(self.live_record(&entry))).await?;
+                self.client
+                    .complete_snapshot(reads, |entry| records.extend(self.live_record(&entry)))
+                    .await?;
             }
             Ok(records)
         })

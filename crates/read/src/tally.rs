@@ -10,7 +10,7 @@ use foldhash::HashSet;
 use crate::grains::Verdict;
 use crate::plan::Plan;
 use crate::row::{Extra, Row};
-use crate::{Details, Error, Failing, Found, Host, States, Warning};
+use crate::{Details, Error, Found, Host, States, Warning, strict};
 
 type Ids = Vec<Box<str>>;
 
@@ -148,7 +148,7 @@ impl<'a> Tally<'a> {
     /// Adds a host that matches, or may by what it withholds, if it has anything that is wanted.
     fn add(&mut self, escaped: &str, mut row: Row) {
         let Some(id) = host_id(escaped) else { return };
-        let failing = if self.plan.query.strict { self.failing(&id, &row) } else { Vec::new() };
+        let failing = if self.plan.query.strict { strict::failing(self.plan, &id, &row) } else { Vec::new() };
         let is_there = self.has_what_is_wanted(&row);
         let mut extra = row.take_extra();
         let grains = extra.grains.take();
@@ -183,28 +183,6 @@ impl<'a> Tally<'a> {
         }
         let needs_grains = self.plan.keeps_grains() && !self.plan.query.want.records;
         row.verdict().is_some() || (!needs_grains && (row.has_record || row.manifest().is_some()))
-    }
-
-    fn failing(&self, id: &HostId, row: &Row) -> Vec<Failing> {
-        let record = row.record();
-        let healths = record.map(|own| &own.functions).or(row.manifest().map(|own| &own.functions));
-        let failing = self.plan.functions.iter().filter_map(|function| {
-            let is_failing = healths?.get(function.name)?.failing_since.is_some();
-            let is_held_back = record.is_some_and(|own| own.unready_functions.contains(function.name));
-            if is_held_back && !self.reads_copies() {
-                return None;
-            }
-            // A host that is up has a copy in place of a value until the function has run.
-            let lacks_live_key = record.is_some_and(|own| own.out.is_none() && !own.publishes(function.name));
-            let is_pending =
-                !is_failing && (!row.has(function.position) || (lacks_live_key && !is_held_back));
-            (is_failing || is_pending).then(|| Failing {
-                id: id.clone(),
-                function: function.name.clone(),
-                is_pending,
-            })
-        });
-        failing.collect()
     }
 
     fn warn_of(&mut self, id: &str, extra: Extra) {

@@ -26,6 +26,20 @@
 # Grains that are never published. Every reader of the mine can see all the others.
 #secret_grains: ["*password*", "*passwd*", "*secret*", "*token*"]
 
+# Grains that are published though their names look secret.
+#public_grains: ["cassandra:num_tokens"]
+
+# Interfaces to leave out of the network grains and functions.
+#ignore_interfaces: ["veth*"]
+
+# Keep copies that outlive the session, so that --include-down finds this host when it is down.
+#remember: true
+
+# Serve this host only while a check passes.
+#ready:
+#  command: curl -fsS http://127.0.0.1/health
+#  interval: 2s
+
 # What to publish, written as in a minion's config.
 # Default: the minion's mine_functions, or else test.ping and network.ip_addrs.
 #mine_functions:

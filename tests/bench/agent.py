@@ -1,6 +1,7 @@
 """What one agent costs while idle, and how soon its changes show."""
 
 import time
+from argparse import Namespace
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
@@ -30,7 +31,7 @@ def toggle(agent: Agent, watch: Daemon) -> None:
     wait_for(lambda: watch.out != before, every=0.002)
 
 
-def report(folder: Path) -> None:
+def report(folder: Path, options: Namespace) -> None:
     # Consul writes Raft entries of its own, so one with no agent runs beside it.
     with Mine(folder) as mine, Mine(folder / "control") as control:
         agent = mine.agent("web1", ttl="15s", grains={"role": "web"})

@@ -4,10 +4,7 @@ import json
 import signal
 
 from harness import Mine, run, wait_for
-
-
-def command(text):
-    return [{"mine_function": "cmd.run"}, text]
+from harness.agents import command
 
 
 def test_each_function_runs_at_once_and_then_at_its_own_pace(mine, tmp_path):
@@ -63,7 +60,7 @@ def test_an_edited_grains_file_takes_effect_by_itself(mine):
     assert mine.hosts("-G", "role:web") == []
     assert not mine.consul.entries("mine/index/role/web/")
 
-    (agent.salt_dir / "grains").write_text("role: db\nrole: web\n")
+    (agent.salt_dir / "grains").write_text("role: web\nrack: {{ rack }}\n")
     wait_for(lambda: "grains:2" in agent.ask("status").stdout)
     assert mine.hosts("-G", "role:db") == ["web1"]
 

@@ -74,9 +74,23 @@ impl Call {
         self.function.strip_prefix("network.").is_some_and(|name| NAMES.contains(&name))
     }
 
+    /// Whether an argument is an `sdb://` address. A minion puts its value in its place when it reads its config.
+    pub fn has_sdb_address(&self) -> bool {
+        !self.function.starts_with("sdb.") && self.args.iter().chain(self.kwargs.values()).any(is_sdb_address)
+    }
+
     /// Whether the result depends on the grains.
     pub fn reads_grains(&self) -> bool {
         self.function.starts_with("grains.")
+    }
+}
+
+fn is_sdb_address(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.starts_with("sdb://"),
+        Value::Array(items) => items.iter().any(is_sdb_address),
+        Value::Object(entries) => entries.values().any(is_sdb_address),
+        _ => false,
     }
 }
 
@@ -120,6 +134,11 @@ async fn within_limits(
 }
 
 async fn native(call: &Call, context: &Context) -> Result<Value, Error> {
+    if call.has_sdb_address() {
+        return Err(Error::Failed(
+            "only the minion can resolve an sdb address; use the Salt extension".into(),
+        ));
+    }
     let collector: fn(&Call, &Context) -> Result<Value, Error> = match call.function.as_str() {
         "test.ping" => return Args::bind(call, &[]).map(|_| true.into()),
         "grains.get" | "grains.fetch" => return lookup::get(call, &context.grains),

@@ -101,6 +101,7 @@ async fn bad_arguments_are_named() {
         ("cmd.run", json!({"cmd": "echo no; exit 3"}), "exited with code 3: no"),
         ("cmd.run", json!({"cmd": "pwd", "cwd": "tmp"}), "not the absolute path"),
         ("cmd.run", json!({"cmd": "id", "runas": "nobody"}), "cmd.run with `runas` is not native"),
+        ("file.read", json!({"path": "sdb://env/FILE"}), "only the minion can resolve an sdb address"),
         ("pkg.version", json!({}), "pkg.version is not native, and salt-call was not found"),
     ] {
         let error = without_salt(function, kwargs, PATIENT).await.unwrap_err().to_string();

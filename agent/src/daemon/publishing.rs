@@ -55,7 +55,7 @@ struct Thread {
 }
 
 impl Publishing {
-    pub fn start(plan: Plan, known: Vec<KnownSession>) -> Self {
+    pub fn start(plan: Plan, known: Vec<KnownSession>) -> Result<Self, Failure> {
         let (plans, (events, told)) = (watch::Sender::new(plan), mpsc::unbounded_channel());
         let ((stop, stopped), (end, ended)) = (mpsc::channel(1), oneshot::channel());
         let (reports, main_loop, heartbeat) = Default::default();
@@ -71,7 +71,7 @@ impl Publishing {
             stop,
             ended,
         };
-        thread::spawn(move || {
+        let body = move || {
             if let Err(failure) = block_on(thread.run(stopped)) {
                 return error!("cannot start the publisher: {failure}");
             }
@@ -79,8 +79,9 @@ impl Publishing {
             // A main loop that is stuck must not keep the agent from ending.
             thread::sleep(EXIT_DEADLINE);
             std::process::exit(0);
-        });
-        publishing
+        };
+        thread::Builder::new().name("publisher".into()).spawn(body).map_err(Failure::usage)?;
+        Ok(publishing)
     }
 
     pub fn revision(&self) -> u64 {

@@ -79,7 +79,7 @@ pub async fn start(
     let (errands, inputs) = Follower::start(flags, &loaded);
     let mut daemon = Daemon {
         machine: Machine::new(&host.native().names),
-        publishing: Publishing::start(plan, sessions),
+        publishing: Publishing::start(plan, sessions)?,
         reading: loaded.reading.clone(),
         is_reloading: false,
         waiters: Vec::new(),

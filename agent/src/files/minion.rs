@@ -88,6 +88,10 @@ impl MinionConfig {
         })
     }
 
+    pub fn enabled_function(&self, name: &FunctionName) -> Option<&Definition> {
+        self.functions.as_ref().filter(|_| !self.mine_disabled)?.get(name)
+    }
+
     /// The functions that the minion would run.
     pub fn enabled_functions(&self) -> impl Iterator<Item = (&FunctionName, &Definition)> {
         self.functions.iter().filter(|_| !self.mine_disabled).flatten()

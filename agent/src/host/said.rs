@@ -6,27 +6,38 @@ use consul_mine_layout::FunctionName;
 use consul_mine_target::Grains;
 use serde_json::json;
 
+use crate::config::Definition;
 use crate::files::{Files, MineOptions};
-use crate::state::{Given, Said, Saved};
+use crate::state::{Given, Origin, Said, Saved};
+
+/// Switching the mine off outdates every function that was reported, those from pillar too.
+pub const MINE_ENABLED: &str = "mine_enabled";
 
 /// Puts `files` in place of the saved ones, and notes what the edit took out.
 pub fn take_files(saved: &mut Saved, files: Files, edited_ms: u64) {
     let (before, edits) = (&saved.files, &mut saved.edits);
     edits.grains.note(&grains_in(before), &grains_in(&files), &Said::new(), edited_ms);
+    edits.options.note(&options_in(before), &options_in(&files), &Said::new(), edited_ms);
 
-    let reported = functions(&saved.minion_functions);
-    let mut defined = functions_in(before);
-    if files.minion.mine_disabled && !before.minion.mine_disabled {
-        // Switching the mine off takes out the functions from pillar too.
-        defined = reported.clone().into_iter().chain(defined).collect();
+    // Where a report cannot be held against the files, what it said at the time of the edit is the old one.
+    let mut reported = functions(&saved.minion_functions);
+    for (name, given) in &saved.minion_functions {
+        let is_first_reading = *before == Files::default();
+        let written = before.minion.enabled_function(name);
+        if is_first_reading || is_comparable(written, given, &saved.reported.functions_origin) {
+            reported.remove(name.as_str());
+        }
     }
-    // With no files to compare with, nothing is known to have been edited.
-    let shadowed = if *before == Files::default() { Said::new() } else { reported };
-    edits.functions.note(&defined, &functions_in(&files), &shadowed, edited_ms);
-
-    let (were, are) = (options(&before.minion.options), options(&files.minion.options));
-    edits.options.note(&were, &are, &Said::new(), edited_ms);
+    edits.functions.note(&functions_in(before), &functions_in(&files), &reported, edited_ms);
     saved.files = files;
+}
+
+/// Whether a report of the `written` definition would have its digest. A hand-made one may leave the call out,
+/// the first release saved no digest, and a minion resolves `sdb://` first.
+pub fn is_comparable(written: Option<&Definition>, given: &Given, origin: &Origin) -> bool {
+    origin.process_started_ms.is_some()
+        && given.digest.is_some()
+        && !written.is_some_and(|written| written.call.has_sdb_address())
 }
 
 pub fn grains(grains: &Grains) -> Said {
@@ -43,6 +54,14 @@ pub fn options(MineOptions { remember, master_only }: &MineOptions) -> Said {
         .filter(|(_, value)| !value.is_null())
         .map(|(name, value)| (name.into(), vec![value]))
         .collect()
+}
+
+fn options_in(files: &Files) -> Said {
+    let mut said = options(&files.minion.options);
+    if !files.minion.mine_disabled {
+        said.insert(MINE_ENABLED.into(), vec![json!(true)]);
+    }
+    said
 }
 
 fn grains_in(files: &Files) -> Said {

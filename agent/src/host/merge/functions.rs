@@ -10,6 +10,7 @@ use super::{Source, Sources};
 use crate::collect::{Call, Secrets};
 use crate::config::{Definition, Digest};
 use crate::host::master_only::MasterOnly;
+use crate::host::said;
 use crate::state::{Failing, Given, Payload, Times};
 
 /// Published when no config file has `mine_functions`.
@@ -47,7 +48,7 @@ pub fn merge(
     }
     let origin = &saved.reported.functions_origin;
     for (name, given) in &saved.minion_functions {
-        if saved.edits.functions.is_outdated(name.as_str(), &json!(given.digest), origin) {
+        if is_outdated(from, name, given) {
             outdated.push(name.clone());
             continue;
         }
@@ -87,6 +88,19 @@ pub fn sent(
         Some((name.clone(), (content, given.times)))
     });
     entries.collect()
+}
+
+/// Whether the minion reported a function before it had read what its files now say.
+fn is_outdated(Sources { files, saved, .. }: &Sources, name: &FunctionName, given: &Given) -> bool {
+    let origin = &saved.reported.functions_origin;
+    // In Salt the config beats pillar, so a minion that has read a definition reports that very one.
+    let written = files.minion.enabled_function(name);
+    let contradicts = written.is_some_and(|written| {
+        said::is_comparable(Some(written), given, origin) && given.digest != Some(written.digest())
+    });
+    contradicts
+        || saved.edits.functions.is_outdated(name.as_str(), &json!(given.digest), origin)
+        || saved.edits.options.is_outdated(said::MINE_ENABLED, &json!(true), origin)
 }
 
 fn defaults(Sources { config, files, saved, .. }: &Sources) -> BTreeMap<FunctionName, Function> {

@@ -1,0 +1,116 @@
+//! When functions run, and what stays when they fail.
+
+use super::*;
+
+fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+#[test]
+fn each_function_keeps_its_own_pace() {
+    let mut host = host(
+        json!({"mine_functions": {"fast": [], "slow": []}, "interval": "1h", "schedule": {"fast": {"interval": "5s"}}}),
+    );
+    let start = Instant::now();
+    let runs: Vec<_> =
+        (0..=3600).flat_map(|second| run(&mut host, start + seconds(second), |_| Ok(json!(1)))).collect();
+    assert_eq!(["fast", "slow"].map(|name| runs.iter().filter(|run| *run == name).count()), [721, 2]);
+}
+
+#[test]
+fn a_failure_keeps_the_last_value_and_is_retried_within_a_minute() {
+    let (mut host, start) = (host(json!({"mine_functions": {"f": []}, "interval": "1h"})), Instant::now());
+    run(&mut host, start, |_| Ok(json!(1)));
+    run(&mut host, start + seconds(3600), |_| Err(collect::Error::Flood));
+    assert_eq!(published(&host), json!({"f": 1}));
+    assert_eq!(host.runs.next_due(), Some(start + seconds(3660)));
+}
+
+#[test]
+fn a_last_good_value_is_that_of_the_same_call_across_a_restart_too() {
+    let mut before = host(json!({}));
+    edit(&mut before, 1, json!({"mine_functions": {"same": [1], "changed": [1]}}));
+    run(&mut before, Instant::now(), |_| Ok(json!("good")));
+    let mut host = restarted(&before, native("second", "6.1"));
+    edit(&mut host, 2, json!({"mine_functions": {"same": [1], "changed": [2]}}));
+    run(&mut host, Instant::now(), |_| Err(collect::Error::Flood));
+    assert_eq!(published(&host), json!({"same": "Pending", "changed": "NoValue"}));
+}
+
+#[test]
+fn a_call_that_fails_in_salt_keeps_only_its_own_value() {
+    let mut host = host(json!({}));
+    run(&mut host, Instant::now(), |_| Ok(json!("default")));
+    import(
+        &mut host,
+        json!({"complete": true, "functions": {"same": {"value": 1}, "changed": {"value": 1}}}),
+    );
+    let (same, changed) = (json!({"error": "boom"}), json!({"args": ["stray"], "error": "boom"}));
+    import(
+        &mut host,
+        json!({"complete": true, "functions": {"same": same, "changed": changed, "network.ip_addrs": changed}}),
+    );
+    let expected =
+        json!({"same": 1, "changed": "NoValue", "network.ip_addrs": "NoValue", "test.ping": "default"});
+    assert_eq!(published(&host), expected);
+}
+
+#[test]
+fn a_sent_value_stands_until_collected_but_a_default_gives_way() {
+    let mut configured = host(json!({"mine_functions": {"test.ping": []}}));
+    let mut default = host(json!({}));
+    for host in [&mut configured, &mut default] {
+        import(host, json!({"functions": {"test.ping": {"value": "sent"}}}));
+        assert_eq!(published(host)["test.ping"], "sent");
+        run(host, Instant::now() + seconds(60), |_| Ok(json!("collected")));
+    }
+    assert_eq!(
+        [&configured, &default].map(|host| published(host)["test.ping"].clone()),
+        ["collected", "sent"]
+    );
+    assert!(configured.saved().sent.is_empty());
+}
+
+/// A host whose two functions have turned out to need Salt.
+fn with_salt_functions() -> Host {
+    let mut host = host(json!({}));
+    edit(&mut host, 1, json!({"mine_interval": 60, "mine_functions": {"a": [], "b": []}}));
+    host.runs.jitter.has_master = true;
+    run(&mut host, Instant::now(), |call| Err(collect::Error::NeedsSalt(call.function.clone())));
+    host
+}
+
+#[test]
+fn salt_calls_run_one_at_a_time_at_the_minions_interval() {
+    let (mut host, start) = (with_salt_functions(), Instant::now() + seconds(25));
+    let first = host.runs.start_due(start);
+    assert_eq!((first.len(), host.runs.start_due(start).len(), host.runs.next_due()), (1, 0, None));
+    host.finish(&first[0], Ok(json!(1)), 100);
+    assert_eq!(run(&mut host, start, |_| Ok(json!(1))).len(), 1);
+    assert!((start + seconds(54 * 60)..=start + seconds(60 * 60)).contains(&host.runs.next_due().unwrap()));
+}
+
+#[test]
+fn a_fleet_spreads_its_first_salt_calls_over_less_than_half_a_minute() {
+    let wait = |_| with_salt_functions().runs.next_due().unwrap().duration_since(Instant::now()).as_secs();
+    let waits: std::collections::BTreeSet<_> = (0..100).map(wait).collect();
+    assert!(waits.len() > 10 && *waits.last().unwrap() < 30, "{waits:?}");
+}
+
+#[test]
+fn a_failing_salt_call_is_tried_ever_less_often_unless_someone_waits() {
+    let (mut host, start) = (with_salt_functions(), Instant::now());
+    let fail = |_: &Call| Err(collect::Error::Flood);
+    let runs = (0..3600).flat_map(|second| run(&mut host, start + seconds(second), fail));
+    assert!((6..=7).contains(&runs.filter(|name| name == "a").count()));
+    host.runs.rerun_urgently();
+    assert_eq!(run(&mut host, start, fail), ["a"]);
+}
+
+#[test]
+fn commands_that_hang_hold_up_no_other_kind() {
+    let commands = (0..400).map(|number| (format!("c{number}"), json!({"mine_function": "cmd.run"})));
+    let functions: Value = commands.chain([("test.ping".into(), json!([]))]).collect();
+    let jobs = host(json!({"mine_functions": functions})).runs.start_due(Instant::now());
+    assert_eq!((jobs.len(), jobs[32].name.as_str()), (33, "test.ping"));
+}

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
-use std::time::Duration;
 
 use consul_mine_cli::{ConnectionFlags, Failure, Kind, json_pretty, print, unix_time};
 use consul_mine_client::Client;
@@ -29,7 +28,7 @@ pub async fn run(
 ) -> Result<(), Failure> {
     let mut host = load_host(config, state_dir)?;
     // Not to connect, but so that a bad address, token file or certificate shows here too.
-    Client::new(&connection.settings(&host.config().consul)?, Duration::ZERO)?;
+    Client::new(&connection.settings(&host.config().consul)?, config::REQUEST_DEADLINE)?;
     run_each_once(&mut host).await;
 
     let withheld = &host.merged().withheld;

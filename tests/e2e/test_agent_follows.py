@@ -152,6 +152,9 @@ def test_the_id_follows_the_minion_but_not_into_sdb(mine):
     write_config(agent, id="sdb://env/HOST_ID")
     wait_for(lambda: "sdb address" in agent.ask("status").stdout, PATIENCE)
     assert (mine.hosts("cached"), check(agent).returncode) == (["cached"], 2)
+    agent.stop()
+    agent.start()
+    wait_for(lambda: mine.hosts("cached"), PATIENCE, "a restart to keep the last good id")
 
 
 def test_a_reboot_ends_what_the_minion_said_of_the_kernel(mine, tmp_path):

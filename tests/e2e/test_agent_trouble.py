@@ -60,7 +60,7 @@ def test_a_log_that_nobody_reads_holds_nothing_up(mine):
         while True:
             os.write(full, b"x" * 4096)
     os.set_blocking(full, True)
-    # This variable draws a warning before the log has started.
+    # This variable draws a warning at the very start.
     agent.process = subprocess.Popen(agent.command, env={**agent.env, "CONSUL_NAMESPACE": "x"}, stderr=full)
     agent.wait_until_published()
     (agent.salt_dir / "grains").write_text("role: edited")

@@ -48,7 +48,7 @@ pub(super) fn get_fqdn(call: &Call, context: &Context) -> Result<Value, Error> {
 
 /// The name that the kernel has.
 pub(crate) fn short() -> String {
-    sysinfo::System::host_name().unwrap_or_else(|_| "localhost".into())
+    sysinfo::System::host_name().unwrap_or_else(|| "localhost".into())
 }
 
 fn canonical(short: &str) -> Result<Option<String>, LookupError> {

@@ -18,6 +18,8 @@ use file::{AgentFile, PaceSection};
 pub use flags::{Flags, parse_period, parse_ttl};
 pub use functions::{Definition, Digest};
 
+/// How long a request to Consul may take, and so may the first read of a token file.
+pub const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const DEFAULT_TTL: Duration = Duration::from_secs(15);
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(60);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);

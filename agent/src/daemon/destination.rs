@@ -1,7 +1,5 @@
 //! Where a config says to publish.
 
-use std::time::Duration;
-
 use consul_mine_cli::{ConnectionFlags, Failure};
 use consul_mine_client::{Client, Settings};
 use consul_mine_layout::Prefix;
@@ -9,10 +7,8 @@ use consul_mine_publish::Identity;
 
 use super::signals::Farewell;
 use crate::collect::grains::machine_id;
-use crate::config::Config;
+use crate::config::{Config, REQUEST_DEADLINE};
 use crate::host::Host;
-
-const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Connection {
@@ -30,7 +26,7 @@ pub struct Destination {
 impl Connection {
     /// This reads the token file and the certificates, so it may block.
     pub fn new(config: &Config, flags: &ConnectionFlags) -> Result<Self, Failure> {
-        let settings = flags.settings(&config.consul)?;
+        let settings = flags.quiet_settings(&config.consul)?;
         Ok(Self {
             client: Client::new(&settings, REQUEST_DEADLINE)?,
             settings,

@@ -151,7 +151,6 @@ impl Signs<'_> {
     fn notices(&self) -> Vec<String> {
         let Self { host, .. } = self;
         let mut notices: Vec<_> = self.troubles.notices().cloned().collect();
-        notices.extend(self.connection.settings.ignored_variables());
         if host.saved().drain.is_some() {
             notices.extend(self.unreadiness());
         }

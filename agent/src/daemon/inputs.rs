@@ -58,6 +58,7 @@ impl Daemon {
         self.adopt(config.clone(), reading.clone())?;
         self.send_errand(Errand::Follow(config, reading));
         let must_reconnect = connection.has_certificates();
+        self.troubles.set(Topic::Variables, connection.settings.ignored_variables());
         self.aim_at(connection, must_reconnect);
         self.service.configure(self.host.config().ready.as_ref(), &self.destination.connection.client);
         self.host.runs.rerun(|_, _| true, Instant::now());

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_cli::{ConnectionFlags, Failure};
+use consul_mine_layout::HostId;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::info;
@@ -26,7 +27,7 @@ use crate::config::{self, Config};
 use crate::control::Server;
 use crate::files::{self, Pipes, Reading};
 use crate::gather::{self, Jobs};
-use crate::host::Host;
+use crate::host::{Host, Native};
 use crate::ready::Verdict;
 use crate::state::{self, StateDir};
 
@@ -43,22 +44,26 @@ pub async fn start(
     let (config, connection) = load_config(flags.clone()).await?;
     let dir = StateDir::open(state_dir)?;
     let state::Saved { files, names, .. } = state::last_saved(state_dir);
-    let (reading, (names, are_fresh)) =
-        tokio::try_join!(read_files(config.clone(), Reading::saved(files)), look_up(names))?;
-    let id = reading.files.id(&config, &names.minion_id).map_err(Failure::usage)?;
+    let last = Reading::saved(files);
+    let (mut reading, (native, has_fresh_names)) =
+        tokio::try_join!(read_files(config.clone(), last.clone()), survey(config.clone(), names))?;
+    let id = match identify(&config, &reading, &native) {
+        Err(cause) if last.is_of(&config) => {
+            reading = last.standing_in(cause);
+            identify(&config, &reading, &native)
+        }
+        outcome => outcome,
+    };
+    let id = id.map_err(Failure::usage)?;
 
     let (host_files, mut notices) = (dir.files_of(&id), Vec::new());
     let (saved, sessions) = host_files.load(&mut notices)?;
-    let native = spawn_blocking({
-        let config = config.clone();
-        move || gather::native(&config, names)
-    });
-    let native = native.await.map_err(Failure::usage)??;
     let mut host = Host::new(id, config.clone(), &reading, native, saved).map_err(Failure::usage)?;
     let address = connection.client.address();
     info!("starting {} as {}, with Consul at {address}", env!("CARGO_PKG_VERSION"), host.id());
     let mut troubles = Troubles::default();
     troubles.set(Topic::SetAside, notices);
+    troubles.set(Topic::Variables, connection.settings.ignored_variables());
 
     // A report that is made from here on finds the socket.
     let server = Server::start(state_dir)?;
@@ -95,7 +100,7 @@ pub async fn start(
         troubles,
     };
     daemon.note_reading(loaded.reading);
-    if !are_fresh {
+    if !has_fresh_names {
         daemon.survey_machine();
     }
     Ok(daemon)
@@ -112,33 +117,33 @@ async fn load_config(
     load.await.map_err(Failure::usage)?
 }
 
-async fn read_files(config: Arc<Config>, mut last: Reading) -> Result<Reading, Failure> {
+async fn read_files(config: Arc<Config>, last: Reading) -> Result<Reading, Failure> {
     let patience = if last.is_of(&config) { follow::PATIENCE } else { Duration::MAX };
-    let read = spawn_blocking({
-        let last = last.clone();
-        move || files::read(&config, Some(&last), Pipes::Refuse)
-    });
-    match timeout(patience, read).await {
+    let fallback = last.clone();
+    match timeout(patience, spawn_blocking(move || files::read(&config, Some(&last), Pipes::Refuse))).await {
         Ok(read) => read.map_err(Failure::usage)?.map_err(Failure::usage),
-        Err(_) => {
-            last.broken.push(follow::BLOCKED.into());
-            Ok(last)
-        }
+        Err(_) => Ok(fallback.standing_in(follow::BLOCKED.into())),
     }
 }
 
 /// Also says whether the resolver was heard in time.
-async fn look_up(last: Option<Names>) -> Result<(Names, bool), Failure> {
+async fn survey(config: Arc<Config>, last: Option<Names>) -> Result<(Native, bool), Failure> {
     let last = last.filter(|last| last.short == hostname::short());
     let patience = if last.is_some() { NAMES_PATIENCE } else { Duration::MAX };
-    let look_up = spawn_blocking({
-        let last = last.clone();
-        move || Names::look_up(last.as_ref())
-    });
-    match timeout(patience, look_up).await {
-        Ok(names) => Ok((names.map_err(Failure::usage)?, true)),
-        Err(_) => Ok((last.unwrap_or_default(), false)),
-    }
+    let fallback = last.clone().unwrap_or_default();
+    let (names, are_fresh) =
+        match timeout(patience, spawn_blocking(move || Names::look_up(last.as_ref()))).await {
+            Ok(names) => (names.map_err(Failure::usage)?, true),
+            Err(_) => (fallback, false),
+        };
+    let native = spawn_blocking(move || gather::native(&config, names)).await.map_err(Failure::usage)??;
+    Ok((native, are_fresh))
+}
+
+/// The host's id, unless the files give none that can be used, or more grains than Consul takes.
+fn identify(config: &Arc<Config>, reading: &Reading, native: &Native) -> Result<HostId, String> {
+    let id = reading.files.id(config, &native.names.minion_id).map_err(|error| error.to_string())?;
+    Host::new(id.clone(), config.clone(), reading, native.clone(), Default::default()).map(|_| id)
 }
 
 async fn collect_first_values(host: &mut Host, service: &mut Service) -> Jobs {

@@ -14,6 +14,7 @@ pub enum Topic {
     StateDir,
     SetAside,
     FileWarnings,
+    Variables,
     Token,
 }
 

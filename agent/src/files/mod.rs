@@ -76,6 +76,11 @@ impl Reading {
         Self { files, ..Self::default() }
     }
 
+    /// As the last good one, for files that cannot be used.
+    pub fn standing_in(self, cause: String) -> Self {
+        Self { broken: vec![cause], ..self }
+    }
+
     pub fn is_of(&self, config: &Config) -> bool {
         self.files.places == places(config)
     }

@@ -26,14 +26,19 @@ pub struct ConnectionFlags {
 
 impl ConnectionFlags {
     /// The flags, over the environment, over a config file's settings.
-    pub fn settings(&self, config: &Settings) -> Result<Settings, Failure> {
+    pub fn quiet_settings(&self, config: &Settings) -> Result<Settings, Failure> {
         let flags = Settings {
             address: self.consul_addr.clone(),
             token_file: self.token_file.clone(),
             ..Settings::default()
         };
-        let settings = flags.over(Settings::from_env()?).over(config.clone());
-        // A reload cannot change the environment, so once is enough.
+        Ok(flags.over(Settings::from_env()?).over(config.clone()))
+    }
+
+    /// The same, with a warning on standard error for each of Consul's variables that is not followed.
+    pub fn settings(&self, config: &Settings) -> Result<Settings, Failure> {
+        let settings = self.quiet_settings(config)?;
+        // The environment does not change, so once is enough.
         static WARNED: Once = Once::new();
         WARNED.call_once(|| {
             for warning in settings.ignored_variables() {

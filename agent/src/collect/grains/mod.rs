@@ -33,13 +33,12 @@ pub fn system(names: &Names) -> Map<String, Value> {
     }
 
     set("cpuarch", System::cpu_arch().into());
-    if let Ok(mut system) = System::new() {
-        system.refresh_memory();
-        system.refresh_cpu_list(CpuRefreshKind::nothing());
-        set("num_cpus", system.cpus().len().into());
-        set("mem_total", (system.total_memory() >> 20).into());
-        set("swap_total", (system.total_swap() >> 20).into());
-    }
+    let mut system = System::new();
+    system.refresh_memory();
+    system.refresh_cpu_list(CpuRefreshKind::nothing());
+    set("num_cpus", system.cpus().len().into());
+    set("mem_total", (system.total_memory() >> 20).into());
+    set("swap_total", (system.total_swap() >> 20).into());
 
     set("virtual", virtualization::Clues::read().verdict().into());
     if let Some(id) = machine_id() {

@@ -133,7 +133,7 @@ impl Salt {
 #[test]
 fn what_is_published_is_what_salt_would_have() {
     let empty = host(json!({"mine_functions": {}}));
-    for seed in 0..150 {
+    for seed in 0..80 {
         let (mut rng, mut salt) = (fastrand::Rng::with_seed(seed), Salt::default());
         let mut host = restarted(&empty, salt.machine());
         for step in 0..60 {

@@ -35,7 +35,7 @@ def of_minion(node: Node) -> dict[str, Any]:
     # The agent may not be installed yet, or not be running.
     with suppress(MineError):
         flags = [f"--id={node.id}", f"--salt-config-dir={Path(node.opts['conf_file']).parent}"]
-        needs["rules"] = programs.run(node, programs.AGENT, "policy", ["host", *flags])
+        needs["rules"] = programs.run(node, programs.AGENT, "policy", ["host", *flags], quiet=True)
     with suppress(MineError):
         status = service.status(node).facts
         functions.update(status["functions"])
@@ -60,6 +60,9 @@ def combine(
     """One host of the input of `consul-mine grant`, which checks all of it. `reply` is from `of_minion`."""
     told = reply.get("functions")
     functions = [*names, *_functions_in_pillar(pillar), *(told if isinstance(told, list) else [])]
+    agent_grains = traverse_dict_and_list(pillar, "consul_mine:agent:grains")
+    if isinstance(agent_grains, Mapping):
+        grains = {**grains, **agent_grains}
     needs = {
         "functions": [name for name in functions if isinstance(name, str)],
         "grains": _json_items(grains),
@@ -73,7 +76,7 @@ def combine(
 
 def _functions_in_pillar(pillar: Mapping[str, Any]) -> set[str]:
     names: set[str] = set()
-    for key in ("mine_functions", "consul_mine:agent:mine_functions"):
+    for key in ("mine_functions", "consul_mine:agent:mine_functions", "consul_mine:present"):
         # mine.update reports a section of the wrong shape. It is no reason to leave a host without a token.
         with suppress(MineError):
             names.update(definitions.by_name(traverse_dict_and_list(pillar, key)))

@@ -13,6 +13,7 @@ import salt.utils.master
 from consul_mine_salt import minions, programs, settings, token_needs
 from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.node import Node
+from consul_mine_salt.question import Scope
 from consul_mine_salt.token_store import TokenStore
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,8 @@ def revoke(node: Node, hosts: object, test: object = False) -> dict[str, Any]:
 def keep_current(node: Node) -> None:
     """Renews the policies of the hosts that show, in Consul, that they may lack a rule. Makes no token."""
     env = _acl_environment(node)
-    presence = programs.run(node, programs.QUERY, "presence", ["--out=report", "--min-hosts=0"], env=env)
+    flags = ["--out=report", "--min-hosts=0", *_datacenter_flags(node)]
+    presence = programs.run(node, programs.QUERY, "presence", flags, env=env)
     lacking = {
         host: (facts["failing"], facts["unindexed"])
         for host, facts in json.loads(presence).items()
@@ -106,6 +108,10 @@ def _acl_environment(node: Node) -> dict[str, str]:
             "turn it off, and replace that token"
         )
     return {"CONSUL_HTTP_TOKEN": str(token)}
+
+
+def _datacenter_flags(node: Node) -> list[str]:
+    return Scope.of(node, strict=None, datacenter=None, allow_partial=None, skip_empty=None).host_flags()
 
 
 def _with_agents(node: Node) -> set[str]:
@@ -161,8 +167,7 @@ def _run_grant(node: Node, hosts: Table, flags: Sequence[str], env: Mapping[str,
         "fleet": sorted(_with_agents(node)),
         "nodes": {str(minion): str(name) for minion, name in nodes.items()},
     }
-    if datacenters := settings.names("consul_mine:datacenter", node.option("consul_mine:datacenter")):
-        flags = [*flags, f"--datacenter={','.join(datacenters)}"]
+    flags = [*flags, *_datacenter_flags(node)]
     wait = _SECONDS_FOR_A_HOST * len(hosts)
     try:
         return dict(

@@ -60,18 +60,18 @@ pub fn host(prefix: &Prefix, host: &Host) -> String {
             rules += &rule("key", &prefix.lasting_key(&Lasting::Hint(fact.clone()), host.id), "write");
         }
     }
-    rules += &rule("key", &prefix.lasting_key(&Lasting::Eviction, host.id), "read");
     if let Some(service) = host.service {
         rules += &rule("service", service, "read");
     }
     rules
 }
 
-/// The part of a host's rules that lets it keep copies.
+/// The part of a host's rules that lets it keep copies, and see that it is evicted and has to delete them.
 pub fn copies(prefix: &Prefix, id: &HostId) -> String {
     rule("key", &prefix.lasting_key(&Lasting::Manifest, id), "write")
         + &rule("key_prefix", &prefix.copies_folder(id), "write")
         + &rule("key", &prefix.lasting_key(&Lasting::Unhinted, id), "write")
+        + &rule("key", &prefix.lasting_key(&Lasting::Eviction, id), "read")
 }
 
 fn rule(resource: &str, name: &str, policy: &str) -> String {

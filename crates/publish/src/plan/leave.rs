@@ -34,7 +34,8 @@ pub fn stop(observed: &Observed, sessions: &OwnSessions, now: u64) -> Option<Wri
 pub fn erase(observed: &Observed) -> Vec<Write> {
     let deletions: Vec<_> =
         observed.keys().filter(|key| key.is_lasting()).cloned().map(Change::Delete).collect();
-    let transaction = |chunk: &[Change]| Write::Transaction([&[Change::Check(Key::Manifest)], chunk].concat());
+    let transaction =
+        |chunk: &[Change]| Write::Transaction([&[Change::Check(Key::Manifest)], chunk].concat());
     // Each transaction also checks the record.
     deletions.chunks(MAX_TXN_OPS - 2).map(transaction).collect()
 }

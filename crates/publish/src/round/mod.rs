@@ -123,8 +123,8 @@ impl<S: Store> Rounds<S> {
         if is_damaged {
             self.reporter.tell(Event::Repairing);
         }
-        // An eviction between our read and our write found no session to end.
-        if holder.is_none() && self.keys.is_evicted().await? {
+        // An eviction between our read and our write did not know of this session, and so did not end it.
+        if holder.as_ref() != Some(&sessions.current) && self.keys.is_evicted().await? {
             return Ok(Outcome::Evicted);
         }
         self.superseded = holder.filter(|holder| *holder != sessions.current);

@@ -159,7 +159,8 @@ fn a_token_with_no_right_to_copies_still_publishes_and_drains() {
         assert_eq!(host.report().missing_rules.is_empty(), !host.desired().remember);
         host.edit(|desired| desired.out = drained());
         assert!(host.confirm().await && !consul.has(LIVE) && record(&consul).out.is_some());
-        assert!(host.report().missing_rules.iter().any(|rule| rule.contains("\"mine/copies/web1/\"")));
+        let rules = host.report().missing_rules.concat();
+        assert!(rules.contains("\"mine/copies/web1/\"") && rules.contains(MARK));
         let writes = consul.world().writes;
         sleep(MINUTE * 2).await;
         assert_eq!((consul.world().writes, host.report().sessions_lost), (writes, 0));
@@ -209,5 +210,23 @@ fn an_evicted_host_deletes_what_it_has_and_waits_on_its_mark() {
         lift_eviction(&consul, "web1");
         sleep(TTL / 3).await;
         assert!(host.is_shown());
+    });
+}
+
+/// `evict` ends the session that it saw, which the host may have just left for a new one.
+#[test]
+fn an_eviction_in_the_middle_of_a_takeover_is_obeyed_at_once() {
+    simulate(0..40, |consul, seed| async move {
+        let mut host = Host::published(&consul, seed, seed.is_multiple_of(2)).await;
+        let holder = || consul.world().data.keys["mine/hosts/web1"].session.clone();
+        let earlier = holder();
+        host.identity.ttl *= 2;
+        host.start();
+        consul.pass(0..100).await;
+        if holder() == earlier {
+            mark_evicted(&consul, "web1");
+            sleep(Duration::from_secs(2)).await;
+            assert!(host.report().state() == Publication::Evicted && !consul.has(LIVE));
+        }
     });
 }

@@ -97,7 +97,14 @@ impl From<Error> for Failure {
             Error::Denied { .. } => {
                 (Kind::Denied, "Give it a token with the rules that `consul-mine-agent policy` prints")
             }
-            Error::Unreachable { .. } | Error::NotConsul { .. } => {
+            _ if error.is_connection_cut() => {
+                (Kind::Unavailable, "Run fewer readers at once from this address, or raise that limit")
+            }
+            _ if error.is_datacenter_unreachable() => (
+                Kind::Unavailable,
+                "Check the name with `consul catalog datacenters`, and that its servers run",
+            ),
+            Error::Unreachable { .. } | Error::NotConsul { .. } | Error::NotBase64 { .. } => {
                 (Kind::Unavailable, "Check that Consul runs there, and CONSUL_HTTP_ADDR or --consul-addr")
             }
             Error::Unavailable { text, .. } if text.contains("Missing node registration") => (

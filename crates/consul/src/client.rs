@@ -14,6 +14,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::error::{CONNECTION_CUT, NO_TOKEN};
 use crate::settings::Address;
 use crate::token::Token;
+use crate::wire::Tenancy;
 use crate::{Error, Settings, SetupError, tls};
 
 /// Consul resets connections past 200 from one address.
@@ -42,6 +43,7 @@ struct Shared {
     /// As shown to people.
     address: String,
     token: Token,
+    tenancy: Tenancy,
 }
 
 /// A reply with a status of 200, 404 or 409, whose body is still to be read.
@@ -75,7 +77,9 @@ impl Client {
             .map_err(|error| SetupError(format!("cannot set up HTTP: {}", root_cause(&error))))?;
         let (token, in_flight) =
             (Token::within(settings, deadline)?, Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
-        let shared = Shared { http, base_url, address, token };
+        let tenancy =
+            Tenancy { namespace: settings.namespace.clone(), partition: settings.partition.clone() };
+        let shared = Shared { http, base_url, address, token, tenancy };
         Ok(Self {
             shared: Arc::new(shared),
             deadline,
@@ -116,6 +120,10 @@ impl Client {
 
     pub fn address(&self) -> &str {
         &self.shared.address
+    }
+
+    pub(crate) fn tenancy(&self) -> &Tenancy {
+        &self.shared.tenancy
     }
 
     pub(crate) fn deadline(&self) -> Duration {

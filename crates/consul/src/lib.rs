@@ -15,6 +15,7 @@ mod status;
 mod tls;
 mod token;
 mod wait;
+mod wire;
 mod write;
 
 #[allow(unused_imports)]

@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::client::READS_A_PART;
 use crate::results::{Results, Summary};
-use crate::write::{WireOp, body, rolled_back};
+use crate::wire::{WireOp, rolled_back};
 use crate::{Client, Error, MAX_TXN_OPS, Op, OpError};
 
 /// A reply is parsed in pieces that stay in the processor's cache.
@@ -88,7 +88,7 @@ impl Client {
     async fn read_entries(&self, reads: &[Read], mut found: impl FnMut(Entry)) -> Result<Summary, Error> {
         let mut ops: Vec<_> = reads.iter().map(WireOp::from).collect();
         while !ops.is_empty() {
-            let request = self.read_request(Method::PUT, "txn").body(body(&ops));
+            let request = self.read_request(Method::PUT, "txn").body(self.transaction_body(&ops));
             let mut reply = self.send(request, "reading keys").await?;
             if reply.is(StatusCode::CONFLICT) {
                 self.drop_missing(&mut ops, rolled_back(reply).await?)?;
@@ -131,7 +131,7 @@ impl Client {
             let keys: Vec<_> = places.iter().map(|place| probed_key(place)).collect();
             let ops: Vec<_> =
                 keys.iter().map(|key| WireOp::from(&Op::Check { key, index: Some(0) })).collect();
-            let request = self.read_request(Method::PUT, "txn").body(body(&ops));
+            let request = self.read_request(Method::PUT, "txn").body(self.transaction_body(&ops));
             let reply = self.send(request, &format!("reading {}", places[0])).await?;
             if !reply.is(StatusCode::CONFLICT) {
                 return Err(self.not_consul(format!("HTTP {} to a failing check", reply.response.status())));

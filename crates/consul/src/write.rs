@@ -1,17 +1,15 @@
 //! Writing keys, under a session or not.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use reqwest::{Method, StatusCode};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::client::Reply;
-use crate::{Client, Error, OpError, Read, SessionId};
+use crate::wire::{WireOp, rolled_back};
+use crate::{Client, Error, SessionId};
 
 /// Consul's default limit on the body of a transaction.
 pub const MAX_TXN_BYTES: usize = 512 * 1024;
-/// More than the JSON around one operation's key and value takes.
-const OP_OVERHEAD_BYTES: usize = 160;
+/// More than the JSON around one operation's key and value takes, with a namespace and a partition.
+const OP_OVERHEAD_BYTES: usize = 272;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op<'a> {
@@ -54,7 +52,9 @@ impl Client {
             modify_index: u64,
         }
         let ops: Vec<_> = ops.iter().map(WireOp::from).collect();
-        let reply = self.send(self.request(Method::PUT, "txn").body(body(&ops)), "writing keys").await?;
+        let reply = self
+            .send(self.request(Method::PUT, "txn").body(self.transaction_body(&ops)), "writing keys")
+            .await?;
         if reply.is(StatusCode::CONFLICT) {
             return Err(Error::RolledBack(rolled_back(reply).await?));
         }
@@ -89,66 +89,4 @@ impl Client {
             self.request(Method::PUT, &format!("kv/{key}?cas={}&flags={flags}", index.unwrap_or(0)));
         self.send(request.body(value.to_vec()), &format!("writing {key}")).await?.json().await
     }
-}
-
-#[derive(Serialize)]
-pub(crate) enum WireOp<'a> {
-    #[serde(rename = "KV")]
-    Kv(Fields<'a>),
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "PascalCase")]
-pub(crate) struct Fields<'a> {
-    verb: &'static str,
-    key: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    value: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    flags: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    session: Option<&'a SessionId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    index: Option<u64>,
-}
-
-impl<'a> From<&'a Read> for WireOp<'a> {
-    fn from(read: &'a Read) -> Self {
-        Self::Kv(match read {
-            Read::Key(key) => Fields { verb: "get", key, ..Fields::default() },
-            Read::Tree(key) => Fields { verb: "get-tree", key, ..Fields::default() },
-        })
-    }
-}
-
-impl<'a> From<&Op<'a>> for WireOp<'a> {
-    fn from(op: &Op<'a>) -> Self {
-        Self::Kv(match *op {
-            Op::Lock { key, value, flags, session } => {
-                let value = Some(STANDARD.encode(value));
-                Fields { verb: "lock", key, value, flags: Some(flags), session: Some(session), index: None }
-            }
-            Op::Set { key, value, flags } => {
-                let value = Some(STANDARD.encode(value));
-                Fields { verb: "set", key, value, flags: Some(flags), ..Fields::default() }
-            }
-            Op::Delete { key } => Fields { verb: "delete", key, ..Fields::default() },
-            Op::DeleteTree { prefix } => Fields { verb: "delete-tree", key: prefix, ..Fields::default() },
-            Op::Check { key, index: None } => Fields { verb: "check-not-exists", key, ..Fields::default() },
-            Op::Check { key, index } => Fields { verb: "check-index", key, index, ..Fields::default() },
-        })
-    }
-}
-
-pub(crate) fn body(ops: &[WireOp]) -> Vec<u8> {
-    serde_json::to_vec(ops).expect("operations hold only text and numbers")
-}
-
-pub(crate) async fn rolled_back(reply: Reply<'_>) -> Result<Vec<OpError>, Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct RolledBack {
-        errors: Vec<OpError>,
-    }
-    Ok(reply.json::<RolledBack>().await?.errors)
 }

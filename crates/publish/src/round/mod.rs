@@ -124,7 +124,12 @@ impl<S: Store> Rounds<S> {
             self.reporter.tell(Event::Repairing);
         }
         // An eviction between our read and our write did not know of this session, and so did not end it.
-        if holder.as_ref() != Some(&sessions.current) && self.keys.is_evicted().await? {
+        // A plain host that had no keys is spared the request, and finds its mark at the next read-back.
+        let may_have_missed_eviction = match &holder {
+            Some(holder) => *holder != sessions.current,
+            None => desired.remember,
+        };
+        if may_have_missed_eviction && self.keys.is_evicted().await? {
             return Ok(Outcome::Evicted);
         }
         self.superseded = holder.filter(|holder| *holder != sessions.current);

@@ -195,9 +195,9 @@ fn an_evicted_host_deletes_what_it_has_and_waits_on_its_mark() {
         let host = Host::started(&consul, seed, seed.is_multiple_of(2));
         // Some marks land between the host's first read and its first write, when there is no session to end.
         consul.pass(0..200).await;
-        let was_published = consul.has("mine/hosts/web1");
+        let notices_at_once = host.desired().remember && !consul.has("mine/hosts/web1");
         mark_evicted(&consul, "web1");
-        sleep(if was_published { MINUTE } else { Duration::from_secs(2) }).await;
+        sleep(if notices_at_once { Duration::from_secs(2) } else { MINUTE }).await;
         assert_eq!(host.report().state(), Publication::Evicted);
         assert!(!has_lasting_keys(&consul) && consul.world().data.keys.len() == 1);
         assert!(consul.world().data.sessions.is_empty());

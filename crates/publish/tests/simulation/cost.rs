@@ -1,5 +1,7 @@
 //! What a host costs Consul, and the most that it may have.
 
+use std::time::Duration;
+
 use consul_mine_layout::{FunctionName, Out, OutState};
 use consul_mine_publish::{Content, Desired, MAX_FUNCTIONS, MAX_REASON_BYTES, check_names};
 use serde_json::{Map, json};
@@ -7,6 +9,16 @@ use tokio::time::sleep;
 
 use crate::host::{Host, LARGE, name, number};
 use crate::{MINUTE, simulate};
+
+#[test]
+fn a_host_that_does_not_remember_starts_with_a_session_a_read_and_a_write() {
+    simulate(0..1, |consul, seed| async move {
+        let host = Host::started(&consul, seed, false);
+        sleep(Duration::from_secs(1)).await;
+        assert!(host.is_shown());
+        assert_eq!(consul.world().requests, 3);
+    });
+}
 
 #[test]
 fn a_small_change_takes_one_read_and_one_write() {

@@ -1,16 +1,22 @@
 //! Takes hosts out of the mine for good: forgetting and eviction.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use consul_mine_client::{Client, Error, MAX_TXN_OPS, Read};
 use consul_mine_layout::{Column, HostId, Lasting, LastingFolder, Manifest, Prefix, State};
 use consul_mine_target::Grains;
+use tokio::time::sleep;
 
 use crate::census::{read_json, read_manifest};
 use crate::change::{Change, HostKeys};
 use crate::survey::Survey;
 use crate::sweep::sweep;
 use crate::{Census, Store};
+
+/// An agent that is just starting may have looked for its mark a moment too early. It gets this long to
+/// write its record, so that there is a session to end.
+const FIRST_WRITE: Duration = Duration::from_secs(1);
 
 /// What is read of a host before it is erased.
 pub(crate) struct Remains {
@@ -138,6 +144,9 @@ pub async fn evict(
     let unmarked: Vec<_> = ids.iter().filter(|id| outcomes[*id] == Evicted::Now).collect();
     for ids in unmarked.chunks(MAX_TXN_OPS) {
         Change::joined(ids.iter().map(|id| HostKeys { prefix, id }.evict(now))).apply(client).await?;
+    }
+    if unmarked.iter().any(|id| !survey.census.live.contains_key(*id)) {
+        sleep(FIRST_WRITE).await;
     }
     let survey = survey.refreshed(client, prefix).await?;
     // To end the session of an agent that ignores its mark would only make the host come and go.

@@ -17,12 +17,14 @@ const FURTHEST: Duration = Duration::from_millis(150);
 const NOISE: Duration = Duration::from_millis(40);
 const MAX_PROBE_SPACING: Duration = Duration::from_secs(4);
 /// A read is put off in proportion to its size, so that a watch of a few hosts stays prompt.
-const PATIENCE_PER_KEY: Duration = Duration::from_millis(10);
-const MAX_PATIENCE: Duration = Duration::from_secs(40);
+const PATIENCE_PER_KEY: Duration = Duration::from_millis(20);
+const MAX_PATIENCE: Duration = Duration::from_secs(60);
+/// For a first read, whose size is not known. Many watches may start together.
+const MAX_FIRST_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Pace {
     quickest_probe: Duration,
-    /// The size of the last read. The first is never put off.
+    /// The size of the last read.
     keys: Option<usize>,
     put_off: Option<PutOff>,
 }
@@ -43,10 +45,12 @@ impl Pace {
     /// How long to wait before the next probe, given how long this one took. `None` to read now.
     pub fn delay(&mut self, probe: Duration, now: Instant, chance: f64) -> Option<Duration> {
         self.quickest_probe = self.quickest_probe.min(probe);
-        let keys = self.keys?;
         let lag = probe.saturating_sub(self.quickest_probe.mul_f64(1.5) + NOISE);
         let mut put_off = self.put_off.take().unwrap_or_else(|| {
-            let patience = PATIENCE_PER_KEY.mul_f64(keys as f64).max(lag * 2).min(MAX_PATIENCE);
+            let patience = match self.keys {
+                Some(keys) => PATIENCE_PER_KEY.mul_f64(keys as f64).max(lag * 2).min(MAX_PATIENCE),
+                None => (lag * 10).min(MAX_FIRST_PATIENCE),
+            };
             let until = now + patience.mul_f64(0.5 + chance / 2.0);
             PutOff { until, backoff: Backoff::new(MAX_PROBE_SPACING) }
         });

@@ -54,8 +54,9 @@ pub fn plan(touched: &Touched, prefix: &Prefix, connections: usize) -> Vec<Wait>
     let root = prefix.root();
     let (mut groups, mut checked) = sort_out(touched, &root);
     let checks = loop {
-        checked.retain(|read| !groups.iter().any(|group| group.wait.covers(read)));
-        let checks = checks(&checked, touched, &root, connections);
+        let mut uncovered = checked.clone();
+        uncovered.retain(|read| !groups.iter().any(|group| group.wait.covers(read)));
+        let checks = checks(&uncovered, touched, &root, connections);
         if groups.is_empty() || groups.len() + checks.len() <= connections {
             break checks;
         }

@@ -105,3 +105,12 @@ def test_a_flag_skips_the_command_when_the_file_holds_the_answer(
 def test_a_flag_that_could_have_no_effect_is_refused(flags, named):
     done = run("consul-mine", "watch", "*", "f", "--consul-addr", f"127.0.0.1:{free_port()}", *flags)
     assert (done.returncode, named in done.stderr) == (2, True)
+
+
+def test_a_file_that_is_a_mount_point_gets_advice(mine, tmp_path):
+    mine.fleet(web("a"))
+    for name in ("source", "web.json"):
+        (tmp_path / name).write_text("old")
+    script = "mount --bind source web.json && exec consul-mine watch '*' f --output-file web.json"
+    done = run("unshare", "--map-root-user", "--mount", "sh", "-c", script, env=mine.env(), cwd=tmp_path)
+    assert (done.returncode, "mount the folder" in done.stderr) == (2, True)

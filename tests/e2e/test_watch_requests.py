@@ -118,7 +118,7 @@ def test_a_watch_slows_down_with_consul_and_catches_up(mine, relay):
     watch = start(mine, relay, "*", "f")
     relay.interfere = lambda request: time.sleep(0.4)
     relay.reset()
-    # This many hosts may be put off for at least 4.5 s.
+    # This many hosts may be put off for 9 s or more.
     value, end = 0, time.monotonic() + 4
     while time.monotonic() < end:
         value += 1

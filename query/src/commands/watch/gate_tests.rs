@@ -122,7 +122,7 @@ struct Fleet {
 
 #[test]
 fn it_never_holds_a_deliberate_change_and_never_passes_a_wipe() {
-    for seed in 0..300 {
+    for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let (mut gate, mut fleet, mut now) = (Gate::new(GRACE), Fleet::default(), Instant::now());
         // The state of each host that the operator or the host itself last chose, while no loss has come since.

@@ -50,7 +50,7 @@ async fn by_hints(
     reads: &[Read],
 ) -> Result<Vec<String>, Error> {
     let mut ids = Vec::new();
-    for (id, row) in fetcher.snapshot(reads, Rows::new(plan, None, false)).await? {
+    for (id, row) in fetcher.snapshot(reads, Rows::new(plan, None)).await? {
         if plan.verdict(&id, |search| row.index.verdict(search).filter(|has_hint| !has_hint))? != Some(false)
         {
             ids.push(id.into());

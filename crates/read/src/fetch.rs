@@ -128,13 +128,11 @@ impl<'a, S: Source> Fetcher<'a, S> {
         wanted: Option<&[&str]>,
         parts: Parts,
     ) -> Result<Vec<Table>, Error> {
-        // Beside the grains, a record says which of them are withheld.
-        let keeps_records = plan.keeps_records() || parts.grains || parts.copies || !parts.values;
         let mut snapshots = Vec::new();
         for batch in plan.batches(spans, parts) {
             snapshots.push(async move {
                 let rows =
-                    Rows::new(plan, wanted.map(|ids| span::ids_within(batch.spans, ids)), keeps_records);
+                    Rows::new(plan, wanted.map(|ids| span::ids_within(batch.spans, ids)));
                 let mut rows = self.snapshot(&batch.reads, rows).await?;
                 // The read of a sparse folder may have strayed into other batches.
                 if wanted.is_none() {
@@ -156,6 +154,16 @@ impl<'a, S: Source> Fetcher<'a, S> {
     /// Notes reads that are made in parts.
     pub fn depend_on_wholes(&self, reads: Vec<Read>) {
         self.notes().wholes.extend(reads);
+    }
+
+    /// Runs some reads while no others run, and has the answer depend only on those in `folder`.
+    pub async fn depending_only_on<T>(&self, folder: &str, reads: impl Future<Output = T>) -> T {
+        let earlier = std::mem::take(&mut self.notes().reads);
+        let outcome = reads.await;
+        let mut notes = self.notes();
+        notes.reads.retain(|(read, _)| read.text().starts_with(folder));
+        notes.reads.extend(earlier);
+        outcome
     }
 
     pub fn dependencies(&self) -> Dependencies {

@@ -55,7 +55,7 @@ impl<S: Source> Reader<'_, '_, S> {
         let Self { fetcher, plan, .. } = *self;
         let snapshot = async {
             let before = fetcher.index(&plan.prefix.folder(&Column::Unindexed)).await?;
-            Ok((before, fetcher.snapshot(reads, Rows::new(plan, None, plan.keeps_records())).await?))
+            Ok((before, fetcher.snapshot(reads, Rows::new(plan, None)).await?))
         };
         let check = fetcher.check_readable(plan.value_folders().into_iter().chain(folders_of(reads)));
         let ((before, index), ()) = try_join(snapshot, check).await?;
@@ -120,7 +120,7 @@ impl<S: Source> Reader<'_, '_, S> {
         let (rows, ()) = try_join(fetcher.rows_of(plan, ids, parts), check).await?;
         let mut unsure = Vec::new();
         for (id, row) in rows.into_iter().flatten() {
-            if !row.has_record && row.judgement().is_some_and(|judgement| judgement.needs_record) {
+            if row.judgement().is_some_and(|judgement| judgement.needs_record) {
                 unsure.push((id, row));
             } else {
                 self.tally.add_by_grains(id, row);
@@ -141,7 +141,7 @@ impl<S: Source> Reader<'_, '_, S> {
         for (id, row) in unsure {
             let withholds_nothing = records.get(&id).is_some_and(|own| {
                 let is_same = own.session == row.session && own.changed_at <= row.changed_at.max(before);
-                is_same && own.record().is_none_or(|record| record.withheld_grains.is_empty())
+                is_same && own.withheld_grains().is_some_and(<[_]>::is_empty)
             });
             if withholds_nothing {
                 self.tally.add_by_grains(id, row);

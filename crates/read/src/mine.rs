@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use consul_mine_client::{Backoff, Client};
-use consul_mine_layout::{Column, Prefix};
+use consul_mine_layout::Prefix;
 use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
@@ -94,8 +94,7 @@ impl Mine {
     }
 
     async fn read_once(&self, query: &Query, connections: usize) -> Result<Found, Error> {
-        // Any folder that the query reads in will do.
-        let column = query.want.functions.first().cloned().map_or(Column::Hosts, Column::Data);
+        let column = query.want.readable_column();
         let client = stale::safe_client(&self.client, &self.prefix.folder(&column), self.timeout).await?;
         reader::read(&client, &self.prefix, query, connections).await
     }

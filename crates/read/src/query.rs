@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use consul_mine_layout::FunctionName;
+use consul_mine_layout::{Column, FunctionName};
 use consul_mine_target::Target;
 
 #[derive(Clone, Debug)]
@@ -41,6 +41,17 @@ pub enum States {
     IncludeDown,
     /// Evicted hosts too. They have no grains, so only their ids can match.
     All,
+}
+
+impl Want {
+    /// A column that any token which can answer the query may read.
+    pub(crate) fn readable_column(&self) -> Column {
+        match self.functions.first() {
+            Some(function) => Column::Data(function.clone()),
+            None if self.grains == KeepGrains::None => Column::Hosts,
+            None => Column::Grains,
+        }
+    }
 }
 
 impl Query {

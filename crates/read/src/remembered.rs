@@ -38,7 +38,10 @@ pub async fn read(
     let check = fetcher.check_readable(plan.folders(copies));
     let absent: Vec<_> = absent.iter().map(|id| &**id).collect();
     let spans: Vec<_> = absent.iter().map(|id| span_of(id, plan, candidates)).collect();
-    let (rows, ()) = try_join(fetcher.rows(plan, &spans, Some(&absent), copies), check).await?;
+    // While a host is away its copies stay as they are, and its return changes its manifest.
+    let manifests = plan.prefix.lasting_folder(LastingFolder::Manifests);
+    let rows = fetcher.depending_only_on(&manifests, fetcher.rows(plan, &spans, Some(&absent), copies));
+    let (rows, ()) = try_join(rows, check).await?;
 
     let mut lacking = Vec::new();
     let mut add = |id: Box<str>, row: Row| {

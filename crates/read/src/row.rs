@@ -21,8 +21,7 @@ pub struct Row {
     pub written_at: u64,
     pub index: Bits,
     pub has_record: bool,
-    /// The record says that the host is drained or unready.
-    pub is_out: bool,
+    
     /// By the position of the function among the wanted ones.
     pub values: Vec<(usize, Json)>,
     extra: Option<Box<Extra>>,
@@ -33,7 +32,8 @@ pub struct Row {
 pub struct Extra {
     pub restricted: Vec<usize>,
     pub grains: Option<Judgement>,
-    pub record: Option<Box<HostRecord>>,
+    /// `None` for a record that is not wanted, and says nothing that bears on a verdict.
+ pub record: Option<Box<HostRecord>>,
     pub manifest: Option<Box<StoredManifest>>,
     pub sighting: Option<Sighting>,
     pub is_unindexed: bool,
@@ -101,6 +101,19 @@ impl Row {
 
     pub fn manifest(&self) -> Option<&Manifest> {
         self.extra()?.manifest.as_ref().map(|stored| &stored.manifest)
+    }
+
+    /// Whether the record says that the host is drained or unready.
+    pub fn is_out(&self) -> bool {
+        self.record().is_some_and(|record| record.out.is_some())
+    }
+
+    /// `None` if neither the record nor the manifest was read.
+    pub fn withheld_grains(&self) -> Option<&[String]> {
+        if self.has_record {
+            return Some(self.record().map_or(&[], |record| &record.withheld_grains));
+        }
+        self.manifest().map(|manifest| manifest.withheld_grains.as_slice())
     }
 
     /// Whether the host has a value for a function, or restricts it.

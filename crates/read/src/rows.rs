@@ -34,8 +34,7 @@ pub struct Rows<'a> {
     judge: Judge<'a>,
     /// A prefix takes in other hosts than these sorted ones, whose keys are then skipped.
     wanted: Option<&'a [&'a str]>,
-    /// Otherwise a record only has to show that its host is alive and not out.
-    keeps_records: bool,
+    
     root: String,
     /// Keys come sorted, so a folder is weighed once for all of its keys.
     folder: (String, Meaning),
@@ -44,12 +43,11 @@ pub struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    pub fn new(plan: &'a Plan<'a>, wanted: Option<&'a [&'a str]>, keeps_records: bool) -> Self {
+    pub fn new(plan: &'a Plan<'a>, wanted: Option<&'a [&'a str]>) -> Self {
         Self {
             plan,
             judge: Judge::new(plan.target, &plan.query.want.grains),
             wanted,
-            keeps_records,
             root: plan.prefix.root(),
             folder: (String::new(), Meaning::Nothing),
             rows: Table::with_capacity_and_hasher(wanted.map_or(0, <[_]>::len), Default::default()),
@@ -138,12 +136,11 @@ impl<'a> Rows<'a> {
                 Err(error) => fault = Some(format!("it is corrupt ({error})")),
             },
             Meaning::Restricted(function) => row.extra_mut().restricted.push(function),
-            Meaning::Record => fault = add_record(row, &entry.decode()?, self.keeps_records).err(),
+            Meaning::Record => fault = add_record(row, &entry.decode()?, self.plan.keeps_records()).err(),
             Meaning::Manifest => fault = add_manifest(row, &entry.decode()?, entry).err(),
             Meaning::Sighting => row.extra_mut().sighting = serde_json::from_slice(&entry.decode()?).ok(),
             Meaning::Grains => {
-                let withheld = row.record().map(|record| record.withheld_grains.as_slice());
-                let withheld = withheld.or(row.manifest().map(|own| own.withheld_grains.as_slice()));
+                let withheld = row.withheld_grains();
                 let judgement =
                     self.judge.judge(&unescape(id).unwrap_or_default(), &entry.decode()?, withheld)?;
                 if let Verdict::Corrupt(error) = &judgement.verdict {
@@ -198,16 +195,13 @@ impl<'a> Rows<'a> {
     }
 }
 
-fn add_record(row: &mut Row, bytes: &[u8], keep: bool) -> Result<(), String> {
+/// Unless it is wanted whole, a record is parsed only if it has a field that bears on a verdict. Few do, and
+/// parsing them all would double the time of a list of the fleet.
+fn add_record(row: &mut Row, bytes: &[u8], is_wanted: bool) -> Result<(), String> {
     row.has_record = true;
-    // Parsing the record of every host would double the time of a list of the fleet.
-    if !keep && !std::str::from_utf8(bytes).is_ok_and(|text| text.contains(r#""out""#)) {
-        return Ok(());
-    }
-    let record = HostRecord::parse(bytes)?;
-    row.is_out = record.out.is_some();
-    if keep {
-        row.extra_mut().record = Some(Box::new(record));
+    let bears_on_verdict = |text: &str| text.contains(r#""out""#) || text.contains(r#""withheld_grains""#);
+    if is_wanted || std::str::from_utf8(bytes).is_ok_and(bears_on_verdict) {
+        row.extra_mut().record = Some(Box::new(HostRecord::parse(bytes)?));
     }
     Ok(())
 }

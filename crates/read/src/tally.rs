@@ -65,7 +65,7 @@ impl<'a> Tally<'a> {
 
     /// Adds a host that is known to match, by its live keys.
     pub fn add_live(&mut self, id: Box<str>, row: Row) {
-        if row.session.is_none() || (row.is_out && !self.reads_copies()) {
+        if row.session.is_none() || (row.is_out() && !self.reads_copies()) {
             return;
         }
         if !self.reads_copies() {

@@ -7,7 +7,7 @@ import shutil
 
 from consul_mine_salt import programs, stock
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import ByFunction, Question, parse_target
+from consul_mine_salt.question import ByFunction, Question, Scope, parse_target
 
 _OPTION = "consul_mine:agentless"
 
@@ -41,7 +41,7 @@ def values(node: Node, question: Question) -> ByFunction:
     answer = stock.ask_master(node, question, reason)
     wanted = agentless & _hosts(answer)
     # Otherwise a target that is too wide would bring dead and evicted hosts back.
-    wanted -= _known_to_consul(node, wanted)
+    wanted -= _known_to_consul(node, wanted, question.scope)
     return {
         f: {host: value for host, value in hosts.items() if host in wanted} for f, hosts in answer.items()
     }
@@ -51,9 +51,9 @@ def _hosts(answer: ByFunction) -> set[str]:
     return {host for hosts in answer.values() for host in hosts}
 
 
-def _known_to_consul(node: Node, ids: set[str]) -> set[str]:
+def _known_to_consul(node: Node, ids: set[str], scope: Scope) -> set[str]:
     if not ids:
         return set()
-    arguments = ["--out=json", "--min-hosts=0", "--tgt-type=list", "--", "-"]
+    arguments = ["--out=json", "--min-hosts=0", *scope.datacenter_flags(), "--tgt-type=list", "--", "-"]
     listing = programs.run(node, programs.QUERY, "presence", arguments, "\n".join(sorted(ids)), quiet=True)
     return set(json.loads(listing))

@@ -40,15 +40,19 @@ class Scope:
             allow_partial=None if allow_partial is None else settings.boolean("allow_partial", allow_partial),
         )
 
-    def host_flags(self) -> list[str]:
-        """The flags that `consul-mine hosts` takes too."""
+    def datacenter_flags(self) -> list[str]:
         flags = []
-        if self.include_down:
-            flags.append("--include-down")
         if self.datacenters:
             flags.append(f"--datacenter={','.join(self.datacenters)}")
         if self.allow_partial is not None:
             flags.append(f"--allow-partial={str(self.allow_partial).lower()}")
+        return flags
+
+    def host_flags(self) -> list[str]:
+        """The flags that `consul-mine hosts` takes too."""
+        flags = self.datacenter_flags()
+        if self.include_down:
+            flags.append("--include-down")
         return flags
 
     def flags(self) -> list[str]:

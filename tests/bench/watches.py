@@ -29,11 +29,11 @@ def until_printed(watch: Daemon, act: Callable[[], object], is_shown: Callable[[
     """The milliseconds from the start of `act` until the watch prints an answer that `is_shown`."""
     with watch.out_file.open() as out:
         out.seek(0, os.SEEK_END)
-        printed = [""]
+        unfinished = ""
 
         def has_printed() -> bool:
-            printed[-1:] = (printed[-1] + out.read()).split("\n")
-            whole, printed[:] = printed[:-1], printed[-1:]
+            nonlocal unfinished
+            *whole, unfinished = (unfinished + out.read()).split("\n")
             return any(is_shown(json.loads(line)) for line in whole)
 
         return milliseconds(lambda: (act(), wait_for(has_printed, 120, every=0.005)))

@@ -12,7 +12,7 @@ def waits(relay):
 
 
 def reads(relay):
-    """A watch starts each read, and nothing else, with a probe of its first function."""
+    """A watch starts each read with a probe of its first function."""
     return [request for request in relay.requests if re.match(r"/v1/kv/mine/data/[^/]+/=probe", request.path)]
 
 

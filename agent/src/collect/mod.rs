@@ -85,7 +85,7 @@ impl Call {
     }
 }
 
-fn is_sdb_address(value: &Value) -> bool {
+pub(crate) fn is_sdb_address(value: &Value) -> bool {
     match value {
         Value::String(text) => text.starts_with("sdb://"),
         Value::Array(items) => items.iter().any(is_sdb_address),

@@ -118,11 +118,9 @@ impl Daemon {
                 Some(verdict) = self.service.next_verdict() => announce::verdict(&verdict),
                 Some(event) = self.publishing.events.recv() => announce::publisher(event, self.host.id()),
                 Ok(()) = self.publishing.sessions.changed() => {}
-                changed = self.publishing.reports.changed() => if changed.is_err() {
-                    // The publisher hears the signals too, and may have heard this one first.
-                    let ending = timeout(TICK, endings.next()).await;
-                    return ending.map_err(|_| Failure::new(Kind::No, "the publisher has ended"));
-                },
+                changed = self.publishing.reports.changed() => {
+                    changed.map_err(|_| Failure::new(Kind::No, "the publisher has ended"))?;
+                }
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
                 _ = network_polls.tick() => has_news = self.read_network(),
                 _ = ticks.tick() => has_news = self.tick(watchdog.is_some()),

@@ -81,8 +81,10 @@ impl Waiter {
         });
         let refusals = refusals.iter().map(Failure::usage);
         let problems = functions.iter().filter_map(|name| health::function_problem(host, report, name));
-        let join = |first: Failure, next| Failure::new(first.kind, format!("{first}\n{next}"));
-        Some(refusals.chain(late).chain(problems).reduce(join).map_or(Ok(()), Err))
+        let failures: Vec<_> = refusals.chain(late).chain(problems).collect();
+        let Some(first) = failures.first() else { return Some(Ok(())) };
+        let messages: Vec<_> = failures.iter().map(|failure| failure.message.as_str()).collect();
+        Some(Err(Failure::new(first.kind, messages.join("\n"))))
     }
 
     /// `status` gets the agent's account whatever the outcome.

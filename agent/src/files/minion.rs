@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::id::IdRules;
 use super::includes;
 use super::visit::Visit;
-use crate::collect::{Screened, truthy};
+use crate::collect::{Screened, is_sdb_address, truthy};
 use crate::config::functions::{self, Entry};
 use crate::config::{Config, Definition, Error, present};
 
@@ -99,18 +99,20 @@ impl MinionConfig {
 }
 
 impl Written {
+    /// Reads them as the extension does. What only Salt can resolve is left to the minion's report.
     fn options(&self) -> Result<MineOptions, String> {
-        let remember = match &self.consul_mine["remember"] {
-            Value::Null => None,
-            Value::Bool(remember) => Some(*remember),
-            other => return Err(format!("consul_mine:remember is {other}; write true or false")),
+        let written = |key| {
+            let value = &self.consul_mine[key];
+            Some(value).filter(|value| !value.is_null() && !is_sdb_address(value))
         };
-        let master_only = match &self.consul_mine["master_only"] {
-            Value::String(glob) => Some(vec![glob.clone()]),
-            other => Deserialize::deserialize(other)
-                .map_err(|_| format!("consul_mine:master_only is {other}; write a list of globs"))?,
-        };
-        Ok(MineOptions { remember, master_only })
+        let remember = written("remember").map(|value| {
+            let truth = python_text(value).to_lowercase().parse();
+            truth.map_err(|_| format!("consul_mine:remember is {value}; write true or false"))
+        });
+        let master_only = written("master_only").map(|value| {
+            globs(value).ok_or_else(|| format!("consul_mine:master_only is {value}; write a list of globs"))
+        });
+        Ok(MineOptions { remember: remember.transpose()?, master_only: master_only.transpose()? })
     }
 
     fn mine_interval(&self, visit: &mut Visit) -> Option<Duration> {
@@ -162,4 +164,16 @@ impl Written {
             _ => path.to_owned(),
         }
     }
+}
+
+/// A list, or text with commas.
+fn globs(value: &Value) -> Option<Vec<String>> {
+    let mut globs = Vec::new();
+    for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+        if !(item.is_string() || item.is_number()) {
+            return None;
+        }
+        globs.extend(python_text(item).split(',').map(|glob| glob.trim().to_owned()));
+    }
+    Some(globs)
 }

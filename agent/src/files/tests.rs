@@ -66,6 +66,20 @@ fn mine_interval_is_in_minutes_and_counts_only_where_it_is_written() {
 }
 
 #[test]
+fn the_options_are_read_as_the_extension_reads_them() {
+    let options = |text| json!(files(&format!("consul_mine: {text}")).minion.options);
+    assert_eq!(
+        options("{remember: 'True', master_only: 'a*, b'}"),
+        json!({"remember": true, "master_only": ["a*", "b"]})
+    );
+    assert_eq!(
+        options("{remember: 'sdb://env/R', master_only: [101]}"),
+        json!({"remember": null, "master_only": ["101"]})
+    );
+    assert!(Minion::with(&[("minion", "consul_mine: {master_only: {a: 1}}")]).read(None).is_err());
+}
+
+#[test]
 fn an_id_from_sdb_is_refused_unless_the_agent_has_its_own() {
     for minion in ["id: sdb://env/HOST_ID", "{id: web1, append_domain: 'sdb://env/DOMAIN'}"] {
         assert!(files(minion).id(&config(""), "web1").unwrap_err().to_string().contains("sdb address"));

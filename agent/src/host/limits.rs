@@ -15,6 +15,8 @@ const RECORD_BYTES_FOR_NAMES: usize = 384 << 10;
 pub struct Usage {
     sizes: BTreeMap<FunctionName, usize>,
     total: usize,
+    /// Once one name is refused so are all later ones, which keeps a huge report quick to refuse.
+    full: Option<String>,
 }
 
 impl Usage {
@@ -25,8 +27,14 @@ impl Usage {
         *known = size.max(*known);
     }
 
-    pub fn admit_name(&self, name: &FunctionName) -> Result<(), String> {
-        if self.sizes.contains_key(name) { Ok(()) } else { check_names(self.sizes.keys().chain([name])) }
+    pub fn admit_name(&mut self, name: &FunctionName) -> Result<(), String> {
+        if self.sizes.contains_key(name) {
+            return Ok(());
+        }
+        if self.full.is_none() {
+            self.full = check_names(self.sizes.keys().chain([name])).err();
+        }
+        self.full.clone().map_or(Ok(()), Err)
     }
 
     /// A value that is no larger than the one it replaces always fits.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::config::Definition;
 use crate::files::{Files, MineOptions};
-use crate::state::{Given, Origin, Said, Saved};
+use crate::state::{Given, Origin, Payload, Said, Saved};
 
 /// Switching the mine off outdates every function that was reported, those from pillar too.
 pub const MINE_ENABLED: &str = "mine_enabled";
@@ -16,13 +16,16 @@ pub const MINE_ENABLED: &str = "mine_enabled";
 /// Puts `files` in place of the saved ones, and notes what the edit took out.
 pub fn take_files(saved: &mut Saved, files: Files, edited_ms: u64) {
     let (before, edits) = (&saved.files, &mut saved.edits);
+    let is_first_reading = *before == Files::default();
     edits.grains.note(&grains_in(before), &grains_in(&files), &Said::new(), edited_ms);
-    edits.options.note(&options_in(before), &options_in(&files), &Said::new(), edited_ms);
+    // A mine that was off before anything was reported has not been switched off.
+    if !is_first_reading || !saved.minion_functions.is_empty() {
+        edits.options.note(&options_in(before), &options_in(&files), &Said::new(), edited_ms);
+    }
 
     // Where a report cannot be held against the files, what it said at the time of the edit is the old one.
     let mut reported = functions(&saved.minion_functions);
     for (name, given) in &saved.minion_functions {
-        let is_first_reading = *before == Files::default();
         let written = before.minion.enabled_function(name);
         if is_first_reading || is_comparable(written, given, &saved.reported.functions_origin) {
             reported.remove(name.as_str());
@@ -32,10 +35,11 @@ pub fn take_files(saved: &mut Saved, files: Files, edited_ms: u64) {
     saved.files = files;
 }
 
-/// Whether a report of the `written` definition would have its digest. A hand-made one may leave the call out,
-/// the first release saved no digest, and a minion resolves `sdb://` first.
+/// Whether a report of the `written` definition would have its digest. A hand-made report or a marker may leave
+/// the arguments out, the first release saved no digest, and a minion resolves `sdb://` first.
 pub fn is_comparable(written: Option<&Definition>, given: &Given, origin: &Origin) -> bool {
     origin.process_started_ms.is_some()
+        && given.payload != Payload::Restricted
         && given.digest.is_some()
         && !written.is_some_and(|written| written.call.has_sdb_address())
 }

@@ -18,6 +18,10 @@ def _wait_until(condition):
     return condition()
 
 
+def offline():
+    return False
+
+
 def available(name):
     return Path(f"/usr/lib/systemd/system/{name}.service").exists()
 

@@ -80,13 +80,14 @@ def _public_values(fleet: Fleet) -> Iterator[tuple[str, str, object]]:
     for minion in fleet.minions:
         if minion.id in agentless or not (minion.reply or minion.has_agent):
             continue
-        for name, value in minion.mine.items():
-            if minion.published and name in minion.published.values:
-                yield name, minion.function_of(name), minion.published.values[name]
-            elif not fleet.stays_on_master(minion, name) and not (
-                minion.published and minion.published.has(name)
-            ):
-                yield name, minion.function_of(name), value
+        on_the_way = {
+            name: minion.mine[name]
+            for name in minion.only_in_salt()
+            if not fleet.stays_on_master(minion, name)
+        }
+        there = minion.published.values if minion.published else {}
+        for name, value in {**on_the_way, **there}.items():
+            yield name, minion.function_of(name), value
 
 
 def _allowed_patterns(acl: object, minion: str) -> frozenset[str]:

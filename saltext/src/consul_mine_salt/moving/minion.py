@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from consul_mine_salt import agentless, definitions, many, programs, stock
+from consul_mine_salt import agentless, definitions, programs, stock
 from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import MineError, ProgramFailed
+from consul_mine_salt.min_hosts import NO_MINIMUM
 from consul_mine_salt.moving.fleet import Options
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question, Scope
+from consul_mine_salt.question import Question
 from consul_mine_salt.rules import Rules
 
 
@@ -30,8 +32,8 @@ def options_of(node: Node) -> Options:
 def describe(node: Node) -> dict[str, Any]:
     options = options_of(node)
     try:
-        _held_in_consul(node, ["test.ping"])
-        _reach_agent(node)
+        programs.report(node, Question([node.id], "list", ["test.ping"]), NO_MINIMUM)
+        _agents_functions(node)
     except MineError as error:
         return {"options": asdict(options), "error": str(error)}
     return {"options": asdict(options), "error": None}
@@ -42,11 +44,17 @@ def copy(node: Node, plan: Mapping[str, Any], names: Collection[str], test: bool
     own = plan.get(node.id, {"values": [], "markers": []})
     planned = [*own["values"], *own["markers"]]
     defined, master_only = _definitions(node), definitions.master_only_globs(node)
-    # A value may have been sent since the master made the plan.
-    held = _held_in_consul(node, planned)
-    entries = [defined.get(name, Entry(name, name)) for name in planned if name not in held]
+    # The agent may have a value that Consul lacks: one sent since the plan was made, or one that is denied.
+    statuses = _agents_functions(node)
+    missing = [name for name in planned if statuses.get(name) not in ("ok", "restricted", "denied")]
+    entries = [defined.get(name, Entry(name, name)) for name in missing]
+    denied = [
+        f"{name}: the agent has it, and its token may not write it"
+        for name in planned
+        if statuses.get(name) == "denied"
+    ]
 
-    outcome: dict[str, list[str]] = {"copied": [], "marked": [], "not_listed": [], "failed": []}
+    outcome: dict[str, list[str]] = {"copied": [], "marked": [], "not_listed": [], "failed": denied}
     items, wanted = {}, []
     for entry in entries:
         if (
@@ -95,15 +103,13 @@ def _with_salts_values(node: Node, entries: list[Entry]) -> list[Entry]:
     ]
 
 
-def _held_in_consul(node: Node, names: list[str]) -> set[str]:
-    report = many.report(node, Question([node.id], "list", names, scope=Scope(include_down=True)))
-    return {name for name in names if report.values[name] or report.restricted[name]}
-
-
-def _reach_agent(node: Node) -> None:
+def _agents_functions(node: Node) -> dict[str, Any]:
+    """The status of each name that the agent has."""
     try:
-        programs.run(node, programs.AGENT, "status", [], quiet=True)
+        status = programs.run(node, programs.AGENT, "status", ["--out=json"], quiet=True)
     except ProgramFailed as error:
         # An agent that prints a status was reached, whatever that says.
         if not error.output:
             raise
+        status = error.output
+    return dict(json.loads(status)["functions"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from consul_mine_salt import many, minions, programs
@@ -15,11 +15,13 @@ from consul_mine_salt.question import Question, Scope
 
 
 def fleet(node: Node, tgt: object = "*", tgt_type: str = "glob") -> Fleet:
+    # A verdict on some of the datacenters would be no verdict.
+    scope = Scope.of(node, strict=False, datacenter=None, allow_partial=False, skip_empty=False)
     # First, so that a master which cannot read Consul does not wait for the minions to say so.
-    presence = _query(node, "presence", "--out=report")
+    presence = _query(node, "presence", "--out=report", *scope.flags())
     mines = minions.cached_mines(node, tgt, tgt_type)
     grains = minions.cached_grains(node, tgt, tgt_type)
-    published = _published(node, presence, {name for mine in mines.values() for name in mine})
+    published = _published(node, presence, replace(scope, include_down=True))
     returns = minions.ask(node, list(mines), "list", "consul_mine.describe")
     replies = {host: _reply(returned) for host, returned in returns.items()}
 
@@ -50,9 +52,10 @@ def _reply(returned: minions.Return) -> Reply:
         return Reply(error="its extension is of another version than the master's")
 
 
-def _published(node: Node, presence: dict[str, Any], names: Collection[str]) -> dict[str, Published]:
-    grains = _query(node, "grains", "--include-down", "*")
-    report = many.report(node, Question("*", "glob", sorted(names), scope=Scope(include_down=True)))
+def _published(node: Node, presence: dict[str, Any], scope: Scope) -> dict[str, Published]:
+    grains = _query(node, "grains", *scope.flags(), "*")
+    names = {name for found in presence.values() for name in found["functions"]}
+    report = many.report(node, Question("*", "glob", sorted(names), scope=scope))
     values: dict[str, dict[str, Any]] = defaultdict(dict)
     markers = defaultdict(set)
     for name in report.values:

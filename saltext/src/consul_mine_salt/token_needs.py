@@ -31,7 +31,10 @@ def of_minion(node: Node) -> dict[str, Any]:
         pillarenv=node.opts.get("pillarenv"),
     ).compile_pillar()
     functions = {*definitions.configured(node), *_functions_in_pillar(pillar)}
-    needs: dict[str, Any] = {"tokens": sorted(map(digest, _tokens_in_use(node)))}
+    needs: dict[str, Any] = {}
+    # A minion that may not read the token file cannot vouch for it, and so keeps its old tokens.
+    with suppress(OSError, UnicodeError):
+        needs["tokens"] = sorted(map(digest, _tokens_in_use(node)))
     # The agent may not be installed yet, or not be running.
     with suppress(MineError):
         flags = [f"--id={node.id}", f"--salt-config-dir={Path(node.opts['conf_file']).parent}"]

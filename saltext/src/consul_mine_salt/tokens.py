@@ -10,7 +10,7 @@ from typing import Any
 
 import salt.utils.master
 
-from consul_mine_salt import minions, programs, settings, token_needs
+from consul_mine_salt import agentless, minions, programs, settings, token_needs
 from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.node import Node
 from consul_mine_salt.question import Scope
@@ -117,8 +117,8 @@ def _datacenter_flags(node: Node) -> list[str]:
 def _with_agents(node: Node) -> set[str]:
     """The accepted minions, less those that the master's config calls agentless."""
     accepted = set(minions.matching(node, "*", "glob"))
-    if agentless := node.option("consul_mine:agentless"):
-        return accepted.difference(minions.matching(node, agentless, "compound", greedy=False))
+    if target := agentless.target(node):
+        return accepted.difference(minions.matching(node, target, "compound_pillar_exact", greedy=False))
     return accepted
 
 
@@ -209,7 +209,7 @@ def _retire(
             continue
         if token_needs.uses_only(replies.get(minion, {}), store.read(minion) or ""):
             ready[minion] = hosts[minion]
-        elif minion in replies:
+        elif "tokens" in replies.get(minion, {}):
             outcome["refused"] = "it still uses an old token; apply the formula there, and retire again"
         else:
             outcome["refused"] = "it did not say which token it uses; revoke it if it is gone"

@@ -1,4 +1,4 @@
-//! A thin Consul client: KV, transactions and sessions. It knows nothing of mines.
+//! A thin Consul client: KV, transactions, sessions and ACLs. It knows nothing of mines.
 //!
 //! Every request has a deadline, follows no redirect, and keeps the token out of URLs and errors.
 
@@ -18,19 +18,17 @@ mod wait;
 mod wire;
 mod write;
 
-#[allow(unused_imports)]
-pub use acl::*;
-pub use client::*;
-pub use error::*;
+pub use acl::{Policy, TokenInfo};
+pub use client::Client;
+pub use error::{Error, OpError, SetupError};
 pub use health::Health;
-pub use read::*;
+pub use read::{Entry, Read};
 pub use retry::Backoff;
-pub use session::*;
+pub use session::{SessionId, SessionSpec};
 pub use settings::Settings;
 pub use token::Secret;
-#[allow(unused_imports)]
-pub use wait::*;
-pub use write::*;
+pub use wait::Listing;
+pub use write::{MAX_TXN_BYTES, Op};
 
 /// The operations that one transaction may hold, on every version of Consul.
 pub const MAX_TXN_OPS: usize = 64;

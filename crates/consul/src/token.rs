@@ -52,10 +52,6 @@ struct Latest {
 type Reading = mpsc::Receiver<Result<HeaderValue, SetupError>>;
 
 impl Token {
-    pub fn new(settings: &Settings) -> Result<Self, SetupError> {
-        Self::within(settings, Duration::from_secs(10))
-    }
-
     /// A file has `deadline` for its first read. It may be a pipe that a slow command fills.
     pub fn within(settings: &Settings, deadline: Duration) -> Result<Self, SetupError> {
         let token = match (&settings.token_file, &settings.token) {

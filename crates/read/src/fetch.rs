@@ -131,8 +131,7 @@ impl<'a, S: Source> Fetcher<'a, S> {
         let mut snapshots = Vec::new();
         for batch in plan.batches(spans, parts) {
             snapshots.push(async move {
-                let rows =
-                    Rows::new(plan, wanted.map(|ids| span::ids_within(batch.spans, ids)));
+                let rows = Rows::new(plan, wanted.map(|ids| span::ids_within(batch.spans, ids)));
                 let mut rows = self.snapshot(&batch.reads, rows).await?;
                 // The read of a sparse folder may have strayed into other batches.
                 if wanted.is_none() {

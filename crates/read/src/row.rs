@@ -21,7 +21,7 @@ pub struct Row {
     pub written_at: u64,
     pub index: Bits,
     pub has_record: bool,
-    
+
     /// By the position of the function among the wanted ones.
     pub values: Vec<(usize, Json)>,
     extra: Option<Box<Extra>>,
@@ -33,7 +33,7 @@ pub struct Extra {
     pub restricted: Vec<usize>,
     pub grains: Option<Judgement>,
     /// `None` for a record that is not wanted, and says nothing that bears on a verdict.
- pub record: Option<Box<HostRecord>>,
+    pub record: Option<Box<HostRecord>>,
     pub manifest: Option<Box<StoredManifest>>,
     pub sighting: Option<Sighting>,
     pub is_unindexed: bool,

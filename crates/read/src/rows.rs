@@ -34,7 +34,7 @@ pub struct Rows<'a> {
     judge: Judge<'a>,
     /// A prefix takes in other hosts than these sorted ones, whose keys are then skipped.
     wanted: Option<&'a [&'a str]>,
-    
+
     root: String,
     /// Keys come sorted, so a folder is weighed once for all of its keys.
     folder: (String, Meaning),

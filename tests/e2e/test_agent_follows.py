@@ -115,6 +115,19 @@ def test_a_report_that_finds_no_agent_waits_for_the_next_one(mine):
     wait_for(lambda: not (agent.state_dir / "waiting.json").exists())
 
 
+def test_the_default_for_docker_ps_covers_what_salt_sends_and_not_the_command(mine):
+    agent = mine.agent("whale")
+    assert report(agent, functions={"docker.ps": {"value": "hush"}}).returncode == 0
+    assert status(agent)["functions"]["docker.ps"] == "restricted"
+    assert agent.ask("send", "docker.ps", "1").returncode == 0
+    agent.stop()
+    agent.start().wait_until_published()
+    assert mine.get("whale", "docker.ps") == {"whale": 1}
+    write_config(agent, consul_mine={"master_only": ["docker.*"]})
+    assert agent.ask("send", "docker.ps", "2").returncode == 2
+    assert status(agent)["functions"]["docker.ps"] == "restricted"
+
+
 def test_a_broken_or_blocking_file_keeps_its_last_good_contents_across_a_restart(mine):
     agent = mine.agent("broken")
     write_config(agent, grains={"role": "web"})

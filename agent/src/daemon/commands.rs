@@ -2,12 +2,13 @@
 
 use consul_mine_cli::{Failure, Kind};
 use consul_mine_layout::FunctionName;
+use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
 
 use super::waiter::Purpose;
 use crate::control::{Request, parse_reason};
-use crate::host::{Host, Import};
+use crate::host::{Host, Import, Listing, Report};
 use crate::state::{Drain, Origin, Saved, unix_millis};
 
 /// Makes the new state durable, or says why it cannot.
@@ -27,13 +28,8 @@ fn change(request: Request, host: &mut Host, save: Save) -> Result<Purpose, Fail
         Request::Send { name, .. } if host.is_restricted(&name) => Err(Failure::usage(format!(
             "{name} was refused: it has allow_tgt or is master_only, so its value stays out of Consul"
         ))),
-        Request::Send { name, value } => match import(Import::of_value(name, value), host, save)? {
-            Purpose::Change { refusals, .. } if !refusals.is_empty() => {
-                Err(Failure::usage(refusals.concat()))
-            }
-            accepted => Ok(accepted),
-        },
-        Request::Import(document) => import(document, host, save),
+        Request::Send { name, value } => send(name, value, host, save),
+        Request::Import(document) => take(screen(document, host), host, save),
         Request::Delete(deleted) => delete(|name| *name == deleted, host, save),
         Request::Flush => delete(|_| true, host, save),
         Request::Update => {
@@ -54,9 +50,20 @@ fn change(request: Request, host: &mut Host, save: Save) -> Result<Purpose, Fail
     }
 }
 
-fn import(document: Import, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
+fn send(name: FunctionName, value: Value, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
+    let report = Report { listing: Listing::DeliberateValue, ..screen(Import::of_value(name, value), host) };
+    match take(report, host, save)? {
+        Purpose::Change { refusals, .. } if !refusals.is_empty() => Err(Failure::usage(refusals.concat())),
+        accepted => Ok(accepted),
+    }
+}
+
+fn screen(document: Import, host: &Host) -> Report {
     let origin = Origin::now(document.pid());
-    let report = document.screen(&host.config().secrets, origin);
+    document.screen(&host.config().secrets, origin)
+}
+
+fn take(report: Report, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
     let functions = report.succeeded().into_iter().collect();
     let refusals = host.take_report(report, save).map_err(unchanged)?;
     Ok(Purpose::Change { functions, refusals })

@@ -60,6 +60,8 @@ pub struct Report {
 pub enum Listing {
     AllMineFunctions,
     SentValues,
+    /// The value of the command `send`, which Salt never sends unasked.
+    DeliberateValue,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -37,12 +37,16 @@ pub fn take(host: &Host, mut report: Report) -> (Saved, Vec<String>) {
             report.keep_from_consul(|name| master_only.lists(name));
             intake.take_definitions(report.items);
         }
+        Listing::DeliberateValue => {
+            report.keep_from_consul(|name| master_only.lists(name));
+            intake.take_sent(report.items, report.listing);
+        }
         Listing::SentValues => {
             let is_defined = |name: &FunctionName| host.merged.functions.contains_key(name);
             report.keep_from_consul(|name| {
                 if is_defined(name) { master_only.lists(name) } else { master_only.covers_undefined(name) }
             });
-            intake.take_sent(report.items);
+            intake.take_sent(report.items, report.listing);
         }
     }
     (intake.saved, intake.refusals)
@@ -64,7 +68,7 @@ impl Intake<'_> {
     /// Only a report of all the functions unsets an option by leaving it out.
     fn take_options(&mut self, mut options: MineOptions, listing: Listing) {
         let Saved { reported, edits, .. } = &mut self.saved;
-        if listing == Listing::SentValues {
+        if listing != Listing::AllMineFunctions {
             if options == MineOptions::default() {
                 return;
             }
@@ -117,12 +121,14 @@ impl Intake<'_> {
             self.saved.retired_defaults.insert(name.clone());
         }
         let times = times(earlier.as_ref(), &payload, now);
-        self.saved
-            .minion_functions
-            .insert(name, Given { call, payload, failing, digest: Some(digest), times });
+        self.saved.minion_functions.insert(
+            name,
+            Given { call, payload, failing, digest: Some(digest), times, is_deliberate: false },
+        );
     }
 
-    fn take_sent(&mut self, items: BTreeMap<FunctionName, Item>) {
+    fn take_sent(&mut self, items: BTreeMap<FunctionName, Item>, listing: Listing) {
+        let is_deliberate = listing == Listing::DeliberateValue;
         let mut usage = self.usage();
         for (name, item) in items {
             // Salt knows of the calls that failed there, and reports them itself.
@@ -139,9 +145,10 @@ impl Intake<'_> {
                 defined.failing = None;
             }
             let times = times(self.saved.sent.get(&name), &payload, self.origin.made_ms / 1000);
-            self.saved
-                .sent
-                .insert(name, Given { call: item.call, payload, failing: None, digest: None, times });
+            self.saved.sent.insert(
+                name,
+                Given { call: item.call, payload, failing: None, digest: None, times, is_deliberate },
+            );
         }
     }
 

@@ -26,7 +26,7 @@ impl MasterOnly {
         self.globs.iter().any(|glob| glob.matches(name.as_str()))
     }
 
-    /// For a name that no `mine_functions` has.
+    /// For a value from Salt, under a name that no `mine_functions` has.
     pub fn covers_undefined(&self, name: &FunctionName) -> bool {
         self.lists(name) || (self.has_default && name.as_str() == SENT_UNASKED)
     }

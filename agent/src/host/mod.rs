@@ -147,7 +147,9 @@ impl Host {
                 };
                 self.runs.rerun(|name, _| names.contains(name) && is_reported(name), now);
             }
-            Listing::SentValues => names.iter().for_each(|name| self.runs.make_way(name, now)),
+            Listing::SentValues | Listing::DeliberateValue => {
+                names.iter().for_each(|name| self.runs.make_way(name, now))
+            }
         }
         Ok(refusals)
     }

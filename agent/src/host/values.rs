@@ -23,11 +23,11 @@ impl Host {
         self.runs.slot(name)?.failing.as_ref()
     }
 
-    /// Whether only the master may have a value of this name.
+    /// Whether a config or the minion says that only the master may have a value of this name.
     pub fn is_restricted(&self, name: &FunctionName) -> bool {
         match self.merged.functions.get(name) {
             Some(function) => function.work == Work::Restricted,
-            None => self.merged.master_only.covers_undefined(name),
+            None => self.merged.master_only.lists(name),
         }
     }
 

@@ -76,6 +76,9 @@ pub struct Given {
     pub digest: Option<Digest>,
     #[serde(default)]
     pub times: Times,
+    /// It came by the command `send`, so someone meant it. The first release did not say.
+    #[serde(default)]
+    pub is_deliberate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -82,6 +82,7 @@ pub fn sent(
     let entries = from.saved.sent.iter().filter_map(|(name, given)| {
         let is_restricted = match functions.get(name) {
             Some(function) => function.work == Work::Restricted,
+            None if given.is_deliberate => has_allow_tgt(from, name) || master_only.lists(name),
             None => has_allow_tgt(from, name) || master_only.covers_undefined(name),
         };
         let content = if is_restricted { Content::Restricted } else { content(given, &from.config.secrets)? };

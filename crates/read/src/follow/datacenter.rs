@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use consul_mine_client::Backoff;
-use consul_mine_layout::Column;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -13,7 +12,7 @@ use super::pace::Pace;
 use super::plan::plan;
 use super::waits::Waits;
 use super::{MAX_RETRY_DELAY, Update, evidence};
-use crate::{Error, KeepGrains, Mine, Query, Warning};
+use crate::{Error, Mine, Query, Warning};
 
 /// Some changes end no wait, such as one to the token's rights.
 const READ_ANYWAY_AFTER: Duration = Duration::from_secs(600);
@@ -103,13 +102,7 @@ impl<'a> Datacenter<'a> {
 
     /// Returns the index of the latest write to KV, once Consul has time for a read.
     async fn take_turn(&mut self) -> Result<u64, Error> {
-        let want = &self.query.want;
-        // A token need not have rights to any folder but those of the query.
-        let folder = self.mine.prefix.folder(&match want.functions.first() {
-            Some(function) => Column::Data(function.clone()),
-            None if want.grains == KeepGrains::None => Column::Hosts,
-            None => Column::Grains,
-        });
+        let folder = self.mine.prefix.folder(&self.query.want.readable_column());
         loop {
             let asked = Instant::now();
             let index = self.mine.patiently(|| async { Ok(self.mine.client.probe(&folder).await?) }).await?;

@@ -171,8 +171,7 @@ def test_mirror_mode_writes_to_both_and_reads_the_master(cluster, mine, tmp_path
 
 
 def test_get_docker_reads_consul(cluster):
-    cluster.use(options={"master_only": ["!docker.ps"]})
-    cluster.call("mine.update", on="web2")
+    cluster.use()
     port = {"IP": "0.0.0.0", "PrivatePort": 80, "PublicPort": 8080}
     containers = {
         "host": {"interfaces": {"eth0": {"inet": [{"address": "127.0.0.12"}]}}},
@@ -181,5 +180,3 @@ def test_get_docker_reads_consul(cluster):
     assert cluster.agents["web2"].ask("send", "docker.ps", json.dumps(containers)).returncode == 0
     assert cluster.call("mine.get_docker") == {"nginx": {"ipv4": {"80": ["127.0.0.12:8080"]}}}
     assert cluster.agents["web2"].ask("delete", "docker.ps").returncode == 0
-    cluster.use()
-    cluster.call("mine.update", on="web2")

@@ -27,12 +27,16 @@ fn in_mapping<'g>(mapping: &'g Grains, step: &str) -> Option<&'g Value> {
     mapping.get(step).or_else(|| mapping.get(&other_spelling(step)?))
 }
 
-/// The first mapping in the list that has the key comes before the list's own positions.
+/// A step is a position in the list, or else a key of the first mapping in it that has that key.
 fn in_list<'g>(members: &'g [Value], step: &str) -> Option<&'g Value> {
-    members.iter().find_map(|member| member.get(step)).or_else(|| match python::int(step)? {
+    at_position(members, step).or_else(|| members.iter().find_map(|member| member.get(step)))
+}
+
+fn at_position<'g>(members: &'g [Value], step: &str) -> Option<&'g Value> {
+    match python::int(step)? {
         from_end @ ..0 => members.iter().rev().nth(usize::try_from(-(from_end + 1)).ok()?),
         position => members.get(usize::try_from(position).ok()?),
-    })
+    }
 }
 
 /// Salt also reads a step as YAML, so `True` finds the key that was written `yes`, and is stored as `true`.

@@ -138,12 +138,13 @@ fn a_target_past_a_limit_is_refused_before_it_is_compiled() {
 
 #[test]
 fn a_path_enters_lists_and_reads_a_step_as_yaml() {
-    let grains = json!({"roles": ["a", {"k": 1}], "on": {"true": 2}, "ports": [{"0": 3}]});
+    let grains = json!({"roles": ["a", {"k": 1}], "on": {"true": 2}, "ports": [{"80": 3, "0": 4}]});
     let at = |path| consul_mine_target::grain_at(grains.as_object().unwrap(), path).cloned();
     assert_eq!(
-        ["roles:0", "roles:-1:k", "roles:k", "on:True", "ports:0", "roles:2"].map(at),
+        ["roles:0", "roles:-1:k", "roles:k", "on:True", "ports:80", "roles:2"].map(at),
         [Some(json!("a")), Some(json!(1)), Some(json!(1)), Some(json!(2)), Some(json!(3)), None]
     );
+    assert_eq!(at("ports:0:0"), Some(json!(4)));
 }
 
 #[test]

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import ROOT, run
+from harness import BIN, ROOT, clean_env, run
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -71,7 +71,7 @@ def test_the_sample_configs_work(mine, tmp_path):
 
 
 def test_the_demo_shows_a_real_address_and_a_host_that_leaves():
-    done = run(sys.executable, ROOT / "tests/demo.py")
+    done = run(sys.executable, ROOT / "tests/demo.py", env=clean_env(CONSUL_MINE_BIN=BIN))
     assert done.returncode == 0, done.stderr
     before, after, remembered = re.split("gone after|--include-down", done.stdout)
     addresses = json.loads(run("ip", "-4", "-json", "address", "show", "scope", "global").stdout)

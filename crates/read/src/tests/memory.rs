@@ -49,11 +49,13 @@ struct Stored {
     index: u64,
 }
 
+/// The keys and the session of a host.
+type Holdings = (Vec<String>, Option<String>);
+
 #[derive(Default)]
 pub struct Memory {
     keys: RefCell<BTreeMap<String, Stored>>,
-    /// The keys and the session of each host.
-    hosts: RefCell<BTreeMap<HostId, (Vec<String>, Option<String>)>>,
+    hosts: RefCell<BTreeMap<HostId, Holdings>>,
     index: Cell<u64>,
     /// One of these happens before each request that reads keys.
     pub script: RefCell<Vec<(HostId, Published)>>,

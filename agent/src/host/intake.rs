@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_layout::FunctionName;
+use consul_mine_layout::{DEFAULT_FUNCTIONS, FunctionName};
 use consul_mine_publish::{Content, Desired};
 
 use super::import::{Item, Listing, Report};
 use super::limits::{self, Usage};
-use super::merge::{self, DEFAULTS, Source};
+use super::merge::{self, Source};
 use super::{Host, said};
 use crate::collect::Screened;
 use crate::files::MineOptions;
@@ -117,7 +117,7 @@ impl Intake<'_> {
             }
             (Err(cause), None) => (Payload::Nothing, Some(Failing::after(None, cause, now))),
         };
-        if DEFAULTS.contains(&name.as_str()) {
+        if DEFAULT_FUNCTIONS.contains(&name.as_str()) {
             self.saved.retired_defaults.insert(name.clone());
         }
         let times = times(earlier.as_ref(), &payload, now);

@@ -27,5 +27,8 @@ pub use secret::SecretNames;
 /// The version of the format. Every key carries it in its `Flags`.
 pub const FORMAT: u64 = 1;
 
+/// What an agent publishes until it is told otherwise, and so what every host's policy covers.
+pub const DEFAULT_FUNCTIONS: [&str; 2] = ["test.ping", "network.ip_addrs"];
+
 /// Consul's default limit on one value.
 pub const MAX_VALUE_BYTES: usize = 512 * 1024;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_layout::FunctionName;
+use consul_mine_layout::{DEFAULT_FUNCTIONS, FunctionName};
 use consul_mine_publish::Content;
 use serde_json::json;
 
@@ -12,9 +12,6 @@ use crate::config::{Definition, Digest};
 use crate::host::master_only::MasterOnly;
 use crate::host::said;
 use crate::state::{Failing, Given, Payload, Times};
-
-/// Published when no config file has `mine_functions`.
-pub const DEFAULTS: [&str; 2] = ["test.ping", "network.ip_addrs"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Function {
@@ -108,7 +105,7 @@ fn defaults(Sources { config, files, saved, .. }: &Sources) -> BTreeMap<Function
     if files.minion.functions.is_some() || config.functions.is_some() {
         return BTreeMap::new();
     }
-    let names = DEFAULTS.into_iter().filter(|name| !saved.retired_defaults.contains(*name));
+    let names = DEFAULT_FUNCTIONS.into_iter().filter(|name| !saved.retired_defaults.contains(*name));
     let functions = names.filter_map(|name| {
         let definition = Definition { call: Call::new(name), restricted: false };
         Some((name.parse().ok()?, Function::written(&definition, Source::Default)))

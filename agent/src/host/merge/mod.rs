@@ -11,7 +11,7 @@ use std::sync::Arc;
 use consul_mine_layout::{FunctionName, HostId};
 use consul_mine_publish::{Content, Desired};
 use consul_mine_target::Grains;
-pub use functions::{DEFAULTS, Function, Work};
+pub use functions::{Function, Work};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 

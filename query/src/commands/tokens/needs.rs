@@ -5,13 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use consul_mine_layout::{Column, FunctionName, HostId, Prefix, SecretNames, index, policy};
+use consul_mine_layout::{
+    Column, DEFAULT_FUNCTIONS, FunctionName, HostId, Prefix, SecretNames, index, policy,
+};
 use consul_mine_target::Grains;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What an agent publishes until it is told otherwise.
-const DEFAULT_FUNCTIONS: [&str; 2] = ["test.ping", "network.ip_addrs"];
 /// A policy is one entry in Consul's log, as a value is.
 const MAX_RULES_BYTES: usize = consul_mine_layout::MAX_VALUE_BYTES;
 

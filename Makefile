@@ -59,7 +59,6 @@ test-salt: prepare wheel
 # What takes too long for every change: the last release beside this one, `cargo install`, and `make dist`.
 test-release: prepare released dist
 	scripts/need-packages mmdebstrap qemu-aarch64=qemu-user /usr/aarch64-linux-gnu/lib/libc.so.6=libc6-arm64-cross
-	SIMULATION_SEEDS=0..1500 cargo test --workspace --locked --test simulation faults::
 	$(PYTEST) tests/release -n 2 -o timeout=1800
 
 released: $(TOOLS)/released/$(RELEASE)

@@ -162,25 +162,25 @@ async fn shared_id(consul: Consul, seed: u64) {
 
 #[test]
 fn a_bad_network_costs_nothing() {
-    simulate(0..300, bad_network);
+    simulate(0..1000, bad_network);
 }
 
 #[test]
 fn lost_data_is_repaired() {
-    simulate(0..500, lost_data);
+    simulate(0..1500, lost_data);
 }
 
 #[test]
 fn a_change_of_rights_leaves_no_wrong_key() {
-    simulate(0..100, changing_rights);
+    simulate(0..200, changing_rights);
 }
 
 #[test]
 fn tampering_is_repaired() {
-    simulate(0..150, tampering);
+    simulate(0..400, tampering);
 }
 
 #[test]
 fn the_first_of_two_hosts_keeps_their_id() {
-    simulate(0..40, shared_id);
+    simulate(0..100, shared_id);
 }

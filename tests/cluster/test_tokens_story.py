@@ -15,11 +15,6 @@ def eventually(condition, what):
     return wait_for(condition, PATIENCE, what, every=1)
 
 
-def supervisorctl(node, *words):
-    kind = "master" if node.out("hostname") == "master" else "host"
-    node.run("supervisorctl", "--configuration", f"/opt/cluster/supervisor/{kind}.conf", *words)
-
-
 def salt(master, *words):
     return json.loads(master.out("salt", "--out=json", "--static", "--timeout=90", *words, timeout=PATIENCE))
 
@@ -49,7 +44,7 @@ def set_up_the_master(cluster):
     }
     master.write("/etc/salt/master.d/tokens.conf", json.dumps(config))
     write_pillar(master)
-    supervisorctl(master, "restart", "master")
+    master.run("supervisorctl", "restart", "master")
     eventually(lambda: master.succeeds("salt", "--timeout=5", "*", "test.ping"), "the minions to come back")
 
 
@@ -64,7 +59,7 @@ def use_the_formulas_token(node):
     """The image's variable would beat the config."""
     line = 'environment = CONSUL_HTTP_TOKEN_FILE=""'
     node.run("sed", "-i", rf"/^\[program:agent\]/a {line}", "/opt/cluster/supervisor/host.conf")
-    supervisorctl(node, "update")
+    node.run("supervisorctl", "update")
 
 
 @pytest.mark.timeout(1200)

@@ -21,6 +21,8 @@ _port_claims = []
 def clean_env(**extra):
     """The environment, with our programs on PATH and no pointer to anyone else's Consul or Salt."""
     env = {k: v for k, v in os.environ.items() if not k.startswith(("CONSUL_", "SALT_", "NOTIFY_"))}
+    # Or Salt would be compiled anew for each of its commands.
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
     return {**env, "PATH": f"{BIN}:{env['PATH']}", **{k: str(v) for k, v in extra.items()}}
 
 

@@ -25,6 +25,7 @@ mod remembered;
 mod row;
 mod rows;
 mod scope;
+mod sorted_ids;
 mod source;
 mod span;
 mod stale;

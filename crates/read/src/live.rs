@@ -14,6 +14,7 @@ use crate::plan::{Plan, Strategy};
 use crate::row::{Row, Table};
 use crate::rows::Rows;
 use crate::scope::Scope;
+use crate::sorted_ids::SortedIds;
 use crate::source::Source;
 use crate::tally::Tally;
 
@@ -75,10 +76,11 @@ impl<S: Source> Reader<'_, '_, S> {
         matching.sort_unstable_by(|left, right| left.0.cmp(&right.0));
         self.tally.expect(matching.iter().map(|(id, _)| id).chain(&in_doubt));
         self.tally.reserve(matching.len());
-        let rows = fetcher.rows_of(plan, matching.iter().map(|(id, _)| &**id).collect(), plan.live_parts());
-        for (id, row) in rows.await?.into_iter().flatten() {
-            let position = matching.binary_search_by(|(own, _)| own.cmp(&id));
-            if position.is_ok_and(|at| matching[at].1 == row.session) && row.changed_at <= snapshot_index {
+        let ids: Vec<_> = matching.iter().map(|(id, _)| &**id).collect();
+        let mut sorted_ids = SortedIds::new(&ids);
+        for (id, row) in fetcher.rows_of(plan, ids.clone(), plan.live_parts()).await?.into_iter().flatten() {
+            let has_same_session = sorted_ids.position(&id).is_some_and(|at| matching[at].1 == row.session);
+            if has_same_session && row.changed_at <= snapshot_index {
                 self.tally.add_live(id, row);
             } else {
                 in_doubt.push(id);

@@ -12,6 +12,7 @@ use consul_mine_target::Runaway;
 use crate::grains::{Judge, Verdict};
 use crate::plan::Plan;
 use crate::row::{Bits, Row, StoredManifest, Table};
+use crate::sorted_ids::SortedIds;
 use crate::{Error, Json, Session};
 
 /// What a key means to this query.
@@ -33,8 +34,7 @@ pub struct Rows<'a> {
     plan: &'a Plan<'a>,
     judge: Judge<'a>,
     /// A prefix takes in other hosts than these sorted ones, whose keys are then skipped.
-    wanted: Option<&'a [&'a str]>,
-
+    wanted: Option<SortedIds<'a>>,
     root: String,
     /// Keys come sorted, so a folder is weighed once for all of its keys.
     folder: (String, Meaning),
@@ -47,7 +47,7 @@ impl<'a> Rows<'a> {
         Self {
             plan,
             judge: Judge::new(plan.target, &plan.query.want.grains),
-            wanted,
+            wanted: wanted.map(SortedIds::new),
             root: plan.prefix.root(),
             folder: (String::new(), Meaning::Nothing),
             rows: Table::with_capacity_and_hasher(wanted.map_or(0, <[_]>::len), Default::default()),
@@ -82,7 +82,7 @@ impl<'a> Rows<'a> {
             _ if entry.session.is_none_or(str::is_empty) => return Ok(()),
             _ => Session::of(entry),
         };
-        if self.wanted.is_some_and(|wanted| wanted.binary_search(&id).is_err()) {
+        if self.wanted.as_mut().is_some_and(|wanted| wanted.position(id).is_none()) {
             return Ok(());
         }
         let row = self.rows.entry(id.into());

@@ -45,7 +45,7 @@ pub struct Common {
     pub nodegroups: Option<PathBuf>,
 }
 
-/// The question of `get` and `watch`.
+// The question of `get` and `watch`. A doc comment here would become their help.
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Get {

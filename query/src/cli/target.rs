@@ -77,7 +77,7 @@ impl KindFlags {
     }
 }
 
-/// The target's type as a last word, where `salt-run mine.get` has it.
+// The target's type as a last word, where `salt-run mine.get` has it. A doc comment would become help.
 #[derive(Debug, clap::Args)]
 pub struct TypeWord {
     /// The target's type, as for --tgt-type

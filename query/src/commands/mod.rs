@@ -40,10 +40,13 @@ pub struct Args {
     connection: ConnectionFlags,
 }
 
+// With `defer`, a `get` does not spend its start on building the other commands' flags.
 #[derive(Debug, Subcommand)]
+#[command(defer = true)]
 enum Command {
     #[command(flatten)]
     Ask(ask::Command),
+    /// Print the answer of `get` each time it changes
     Watch(watch::Args),
     #[command(flatten)]
     Fleet(fleet::Command),

@@ -6,7 +6,6 @@
 use std::fmt::{self, Write};
 
 use consul_mine_cli::printable;
-use serde_json::Value;
 
 use super::document::Document;
 use super::value::text;
@@ -55,7 +54,7 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn string(&mut self, text: &str) -> fmt::Result {
-        self.token(&Value::from(text).to_string())
+        self.token(&serde_json::to_string(text).map_err(|_| fmt::Error)?)
     }
 
     fn tokens(&mut self, json: &str) -> fmt::Result {
@@ -130,6 +129,7 @@ mod tests {
     use consul_mine_read::Json;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
+    use serde_json::Value;
 
     use super::*;
 

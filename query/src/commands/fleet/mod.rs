@@ -15,6 +15,7 @@ use consul_mine_target::Target;
 use crate::cli::{Context, IncludeDown, OptionalTarget, TargetArgs, TypeWord, warn_all};
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Print each host's state: up, drained, unready, stopped, down or evicted
     #[command(after_help = "Example:\n  consul-mine presence -G role:web --out table")]

@@ -30,6 +30,7 @@ const MAX_INPUT_BYTES: usize = 1 << 30;
 const HOSTS_AT_ONCE: usize = 8;
 
 #[derive(Debug, clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// For `salt-run consul_mine.grant`: give each host on standard input a policy and a token, and print them
     #[command(

@@ -10,7 +10,6 @@ use crate::cli::Get;
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(
-    about = "Print the answer of `get` each time it changes",
     after_help = "Example:\n  consul-mine watch -G role:web network.ip_addrs --output-file web.json --exec ./reload"
 )]
 pub struct Args {

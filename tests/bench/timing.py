@@ -1,6 +1,7 @@
 """Times whole `consul-mine get` processes, after checking their answers."""
 
 import json
+import random
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,9 +15,9 @@ from harness import Mine, run
 
 Host = dict[str, Any]
 
-MIN_RUNS = 9
+MIN_RUNS = 21
 # Long enough that one of Consul's garbage collections cannot take up most of a fast query's runs.
-MIN_MILLISECONDS = 2500
+MIN_MILLISECONDS = 5000
 
 
 @dataclass
@@ -52,7 +53,10 @@ class Get:
 
 
 def in_turns(*jobs: Callable[[], int | None]) -> list[float]:
-    """The median milliseconds of each. They take turns, so that a busy moment costs all alike."""
+    """The median milliseconds of each.
+
+    They take turns, so that a busy moment costs all alike. The order varies, since a job warms up the next.
+    """
 
     def succeed(job: Callable[[], int | None]) -> float:
         codes: list[int | None] = []
@@ -61,7 +65,9 @@ def in_turns(*jobs: Callable[[], int | None]) -> list[float]:
             raise RuntimeError(f"a timed query exited with {codes[0]}")
         return elapsed
 
-    rounds: list[list[float]] = []
-    while len(rounds) < MIN_RUNS or sum(map(sum, rounds)) < MIN_MILLISECONDS:
-        rounds.append([succeed(job) for job in jobs])
-    return [median(times) for times in zip(*rounds, strict=True)]
+    rng = random.Random(1)
+    times: list[list[float]] = [[] for _ in jobs]
+    while len(times[0]) < MIN_RUNS or sum(map(sum, times)) < MIN_MILLISECONDS:
+        for turn in rng.sample(range(len(jobs)), len(jobs)):
+            times[turn].append(succeed(jobs[turn]))
+    return [median(own) for own in times]

@@ -20,6 +20,8 @@ ROUNDS = 10
 STORM_SECONDS = 60
 UNRELATED_WRITES = 100
 UNRELATED_PER_SECOND = 17
+# Long enough for each watch to renew its waits once.
+UNRELATED_ROUNDS = 4
 FUNCTION = "network.ip_addrs"
 
 Rows = list[tuple[str, str]]
@@ -109,9 +111,18 @@ def drain_times(
     return times[::2]
 
 
+def cost_of_unrelated_writes(fleet: ChangingFleet, consul: int) -> float:
+    """All of Consul's CPU seconds, the fleet's renewals too, as the mean of several rounds of writes."""
+    before = cpu_seconds(consul)
+    for number in at_a_rate(UNRELATED_WRITES * UNRELATED_ROUNDS, UNRELATED_PER_SECOND):
+        fleet.send(with_value("unrelated", number, "other"))
+    return (cpu_seconds(consul) - before) / UNRELATED_ROUNDS
+
+
 def many_watches(folder: Path, hosts: int, count: int, seconds: int) -> Rows:
     file = make_fleet(folder, hosts)
-    with one_core(), Mine(folder) as mine:
+    # In a real fleet, the watches would not all come from one address.
+    with one_core(), Mine(folder, limits={"http_max_conns_per_client": 5000}) as mine:
         progress(f"publishing {hosts} hosts, on one core")
         fleet = ChangingFleet(mine, file)
         fleet.change(with_value("canary", 0), with_value("changing", 0))
@@ -120,6 +131,7 @@ def many_watches(folder: Path, hosts: int, count: int, seconds: int) -> Rows:
         wait_for(lambda: lone.out)
         alone = drain_times(fleet, lone, ROUNDS, lambda _: None)
         lone.stop()
+        unwatched = cost_of_unrelated_writes(fleet, consul)
 
         progress(f"starting {count} watches")
         files = [folder / f"answer-{number}.json" for number in range(count)]
@@ -130,13 +142,7 @@ def many_watches(folder: Path, hosts: int, count: int, seconds: int) -> Rows:
         wait_for(lambda: answers(small))
 
         progress("writing what they do not watch")
-        costs = []
-        for writes in (False, True):
-            before = cpu_seconds(consul)
-            for number in at_a_rate(UNRELATED_WRITES, UNRELATED_PER_SECOND):
-                if writes:
-                    fleet.send(with_value("unrelated", number, "other"))
-            costs.append(cpu_seconds(consul) - before)
+        watched = cost_of_unrelated_writes(fleet, consul)
 
         progress(f"changing what they watch, for {seconds} s")
         amid = drain_times(fleet, small, seconds, lambda number: fleet.send(with_value("changing", number)))
@@ -152,9 +158,9 @@ def many_watches(folder: Path, hosts: int, count: int, seconds: int) -> Rows:
     return [
         (f"a drain, then a lone `watch '*'` of {hosts:,} hosts prints: median, worst", summary(alone)),
         (
-            f"Consul's CPU for {UNRELATED_WRITES} writes that {count} such watches do not ask about; "
-            "for as long with no writes",
-            f"{costs[1]:.2f} s; {costs[0]:.2f} s",
+            f"Consul's CPU during {UNRELATED_WRITES} writes that {count} such watches do not ask about; "
+            "with no watches",
+            f"{watched:.2f} s; {unwatched:.2f} s",
         ),
         (
             f"sessions that expired, with a change a second to their answer for {seconds} s",

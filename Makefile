@@ -34,7 +34,7 @@ debug-build:
 
 system-packages:
 	scripts/need-packages ansible-inventory=ansible-core prometheus haproxy ip=iproute2 curl git ssh=openssh-client \
-	  readelf=binutils $(MORE_PACKAGES)
+	  readelf=binutils /usr/bin/time=time $(MORE_PACKAGES)
 
 lint: $(VENV)/.installed
 	cargo fmt --all --check

@@ -1,4 +1,4 @@
-"""The same queries under other conditions: hosts down, opaque ids, a distant Consul, and many at once."""
+"""The same queries under other conditions: hosts down, opaque ids, large values, a far Consul, a storm."""
 
 import os
 import random
@@ -10,10 +10,11 @@ from pathlib import Path
 from bench.cases import AGAINST_SALT, CACHE, COMPOUND, EVERYONE, WEB, Case
 from bench.measure import print_table, progress, resident_mb
 from bench.timing import Get, Host, in_turns
-from harness import BIN, Mine, Relay
+from harness import BIN, Mine, Relay, run
 
 SHARE_DOWN = 0.05
 OPAQUE_FLEET = 3000
+LARGE_VALUES, LARGE_VALUE_BYTES = 200, 516_000
 DISTANCE_SECONDS = 0.04
 STORM_GETS, STORM_AT_ONCE = 1000, 100
 
@@ -63,6 +64,24 @@ def opaque_ids(folder: Path, hosts: list[Host], released: Path) -> None:
             compare(mine, relay, case, fleet, released, timed_there=False) for case in (CACHE, workers, WEB)
         ]
     print_comparison(f"{len(fleet):,} hosts with ids such as `i-0abc12`", rows)
+
+
+def large_values(folder: Path) -> None:
+    value = "x" * LARGE_VALUE_BYTES
+    fleet = [{"id": f"host{n}", "grains": {}, "mine": {"large": value}} for n in range(LARGE_VALUES)]
+    rows = []
+    with Mine(folder / "large-values") as mine:
+        publish(mine, fleet)
+        for form in ("json", "lines", "yaml"):
+            command = [BIN / "consul-mine", "get", "*", "large", "--out", form, "--timeout", "60s"]
+            done = run("time", "--format=%U %S %M", *command, env=mine.env(), check=True)
+            if done.stdout.count(value) != LARGE_VALUES:
+                raise RuntimeError(f"the answer of {command} is wrong")
+            user, system, peak_kib = map(float, done.stderr.split())
+            sizes = (f"{size / 1e6:.0f}" for size in (len(done.stdout), peak_kib * 1024))
+            rows.append([f"`{form}`", f"{user + system:.2f}", *sizes])
+    header = ["form", "our CPU, s", "answer, MB", "peak MB"]
+    print_table(f"{LARGE_VALUES} values of {LARGE_VALUE_BYTES // 1000} kB", header, rows)
 
 
 def far_away(mine: Mine, hosts: list[Host], released: Path) -> None:

@@ -69,6 +69,7 @@ def report(folder: Path, options: argparse.Namespace) -> None:
         storms = conditions.storms(mine, hosts, options.released)
     conditions.include_down(folder, hosts, consul_mb)
     conditions.opaque_ids(folder, hosts, options.released)
+    conditions.large_values(folder)
 
     answers = {result.case: result.ids for result in results if result.case in [*AGAINST_SALT, SUBNET]}
     salt = {} if options.no_salt else salt_mine.fastest(file, answers)

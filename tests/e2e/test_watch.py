@@ -5,6 +5,8 @@ import signal
 import stat
 import time
 
+import pytest
+
 from harness import BIN, Daemon, holds_for, host, wait_for
 from harness.watching import answers, lines, web
 
@@ -67,7 +69,8 @@ def test_a_burst_settles_into_one_update(mine):
     assert [list(answer) for answer in answers(watch)] == [["a"], list("abcde")]
 
 
-def test_a_file_and_its_command_see_no_change_through_a_wipe(mine, tmp_path):
+@pytest.mark.parametrize("outage", ["long", "maybe too short to notice"])
+def test_a_file_and_its_command_see_no_change_through_a_wipe(mine, tmp_path, outage):
     file, runs = tmp_path / "web.json", tmp_path / "runs"
     file.write_text("old")
     file.chmod(0o640)
@@ -76,13 +79,16 @@ def test_a_file_and_its_command_see_no_change_through_a_wipe(mine, tmp_path):
     wait_for(lambda: runs.exists() and runs.read_text())
     first, inode = file.read_text(), file.stat().st_ino
     assert (len(json.loads(first)), stat.S_IMODE(file.stat().st_mode), watch.out) == (8, 0o640, "")
+    if outage == "long":
+        mine.consul.kill()
+        wait_for(lambda: watch.log, 30)
     mine.consul.wipe()
     wait_for(lambda: len(mine.hosts()) == 8, 30)
     mine.fleet(web("i"))
     wait_for(lambda: runs.read_text().count("\n") > 1)
     assert [len(json.loads(line)) for line in runs.read_text().splitlines()] == [8, 9]
     assert file.stat().st_ino != inode, "the file was not replaced by a rename"
-    assert watch.log.count("Keeping the last answer") == 1
+    assert watch.log.count("Keeping the last answer") in ([1] if outage == "long" else [0, 1])
 
 
 def test_a_mass_departure_is_held_until_the_grace_is_over_and_too_few_for_ever(mine):

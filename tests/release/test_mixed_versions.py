@@ -1,6 +1,7 @@
 """The last release beside today's code: each agent, query program and extension with the other's."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -42,8 +43,9 @@ def test_both_readers_give_the_same_answers_about_both_agents(mine, agents):
     assert json.loads(ask("released", mine, "get", "*", "motd")) == {name: name for name in agents}
     for question in QUESTIONS:
         assert ask("released", mine, *question) == ask("today", mine, *question), question
-    for version in PROGRAMS:
-        ask(version, mine, "doctor")
+    for programs in PROGRAMS.values():
+        findings = run(programs / "consul-mine", "doctor", env=mine.env()).stdout
+        assert re.findall(r"^PROBLEM +(\w+)", findings, re.M) == ["versions"], findings
 
 
 def test_a_released_reader_sees_neither_a_drained_host_nor_the_copies_of_a_stopped_one(mine, agents):

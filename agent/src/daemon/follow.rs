@@ -14,7 +14,9 @@ use crate::control::Asked;
 use crate::files::{self, Pipes, Reading, Stamps};
 
 /// How often the files are looked at.
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_secs(2);
+/// How long a file that has changed has to stay as it is.
+const SETTLE: Duration = Duration::from_secs(1);
 /// A read that takes longer counts as blocked, until it returns.
 pub const PATIENCE: Duration = Duration::from_secs(3);
 /// A file may be unreadable for a reason that passes without an edit.
@@ -76,7 +78,7 @@ impl Follower {
             match tokio::time::timeout_at(next_look, errands.recv()).await {
                 Err(_) => {
                     self.look(self.read_again_at.is_some_and(|time| time <= Instant::now())).await;
-                    next_look = Instant::now() + POLL;
+                    next_look = Instant::now() + if self.seen == self.last.stamps { POLL } else { SETTLE };
                 }
                 Ok(Some(Errand::Reload)) => {
                     let loaded = self.reload().await;

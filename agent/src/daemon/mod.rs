@@ -45,10 +45,8 @@ use crate::files::Reading;
 use crate::host::{Host, Job};
 use crate::{collect, config, gather};
 
-/// How often the loop turns when nothing happens.
-const TICK: Duration = Duration::from_secs(1);
-/// Asking for the addresses is most of what an idle agent does.
-const NETWORK_POLL: Duration = Duration::from_secs(2);
+/// How often the loop turns when nothing happens. Waking up is most of what an idle agent costs.
+const TICK: Duration = Duration::from_secs(2);
 /// The publisher beats every second. After this long it counts as stuck.
 const PUBLISHER_SILENCE: Duration = Duration::from_secs(3);
 /// How long an agent that is told to end may go on starting, so that it can withdraw.
@@ -96,10 +94,8 @@ impl Daemon {
     async fn serve(&mut self, mut endings: Endings, mut hangup: Signal) -> Result<Farewell, Failure> {
         notify(&[NotifyState::Ready]);
         let watchdog = systemd::watchdog_period();
-        let [mut ticks, mut network_polls] =
-            [watchdog.map_or(TICK, |period| period.min(TICK)), NETWORK_POLL].map(interval);
+        let mut ticks = interval(watchdog.map_or(TICK, |period| period.min(TICK)));
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        network_polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut has_news, mut wake) = (true, None);
         loop {
             if has_news {
@@ -122,7 +118,6 @@ impl Daemon {
                     changed.map_err(|_| Failure::new(Kind::No, "the publisher has ended"))?;
                 }
                 () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
-                _ = network_polls.tick() => has_news = self.read_network(),
                 _ = ticks.tick() => has_news = self.tick(watchdog.is_some()),
             }
         }
@@ -134,6 +129,7 @@ impl Daemon {
         if has_watchdog && self.publishing.heartbeat.age() < PUBLISHER_SILENCE {
             notify(&[NotifyState::Watchdog]);
         }
+        let network_has_changed = self.read_network();
         if self.machine.is_due(&self.host.native().names) {
             self.survey_machine();
         }
@@ -142,7 +138,7 @@ impl Daemon {
         if drain_has_ended {
             info!("undrain: its time is up");
         }
-        self.store.take_waiting_report(&mut self.host) || drain_has_ended
+        self.store.take_waiting_report(&mut self.host) || drain_has_ended || network_has_changed
     }
 
     /// Acts on whatever has changed: starts runs, gives the publisher its order, and answers who can be answered.

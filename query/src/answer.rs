@@ -111,7 +111,7 @@ fn is_empty_pair(value: &Json, open: u8, close: u8) -> bool {
 }
 
 fn text(value: &Json) -> &[u8] {
-    value.as_bytes().trim_ascii()
+    value.as_str().as_bytes().trim_ascii()
 }
 
 #[cfg(test)]

@@ -10,35 +10,35 @@ const TOO_SHORT_TO_NEST_DEEPLY: usize = 250;
 
 /// Valid JSON, kept as text. As trees, the values of a fleet would take ten times the memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Json(Box<[u8]>);
+pub struct Json(Box<str>);
 
 impl Json {
     /// Checks that [`Self::parse`] will succeed.
     pub(crate) fn new(bytes: Vec<u8>) -> serde_json::Result<Self> {
-        let text = std::str::from_utf8(&bytes).map_err(serde_json::Error::custom)?;
+        let text = String::from_utf8(bytes).map_err(serde_json::Error::custom)?;
         // A check that builds no tree misses deep nesting, bad escapes, and the keys that the parser reserves.
         let is_shallow = text.len() < TOO_SHORT_TO_NEST_DEEPLY || text.matches(['[', '{']).count() < 100;
         if is_shallow && !text.contains('\\') && !text.contains('$') {
-            serde_json::from_str::<&RawValue>(text)?;
+            serde_json::from_str::<&RawValue>(&text)?;
         } else {
-            serde_json::from_str::<Value>(text)?;
+            serde_json::from_str::<Value>(&text)?;
         }
-        Ok(Self(bytes.into()))
+        Ok(Self(text.into()))
     }
 
     /// As the host wrote it.
-    pub fn as_bytes(&self) -> &[u8] {
+    pub fn as_str(&self) -> &str {
         &self.0
     }
 
     pub fn parse(&self) -> Value {
-        serde_json::from_slice(&self.0).expect("it was parsed once before")
+        serde_json::from_str(&self.0).expect("it was parsed once before")
     }
 }
 
 impl From<&Value> for Json {
     fn from(value: &Value) -> Self {
-        Self(value.to_string().into_bytes().into())
+        Self(value.to_string().into())
     }
 }
 

@@ -8,7 +8,6 @@ use std::fmt::{self, Write};
 use consul_mine_cli::printable;
 
 use super::document::Document;
-use super::value::text;
 
 pub fn write(document: &Document, one_line: bool, out: &mut impl Write) -> fmt::Result {
     Writer { out, one_line, depth: 0, has_just_opened: false }.document(document)?;
@@ -26,7 +25,7 @@ struct Writer<'a, W> {
 impl<W: Write> Writer<'_, W> {
     fn document(&mut self, document: &Document) -> fmt::Result {
         match document {
-            Document::Value(value) => self.tokens(text(value)),
+            Document::Value(value) => self.tokens(value.as_str()),
             Document::Texts(texts) => self.list("[", texts, "]", |writer, text| writer.string(text)),
             Document::Map(entries) => self.list("{", entries, "}", |writer, (key, inner)| {
                 writer.string(key)?;
@@ -54,7 +53,13 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn string(&mut self, text: &str) -> fmt::Result {
-        self.token(&serde_json::to_string(text).map_err(|_| fmt::Error)?)
+        let is_plain = |byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\';
+        if !text.bytes().all(is_plain) {
+            return self.token(&serde_json::to_string(text).map_err(|_| fmt::Error)?);
+        }
+        self.token("\"")?;
+        self.out.write_str(text)?;
+        self.out.write_str("\"")
     }
 
     fn tokens(&mut self, json: &str) -> fmt::Result {

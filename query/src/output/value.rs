@@ -3,10 +3,6 @@
 use consul_mine_read::{Host, Json};
 use serde_json::{Map, Value};
 
-pub fn text(value: &Json) -> &str {
-    str::from_utf8(value.as_bytes()).expect("JSON is UTF-8")
-}
-
 /// The members of a list. Anything else is its own only member.
 pub fn members(value: &Value) -> &[Value] {
     value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)

@@ -76,12 +76,13 @@ def _start_master(folder: Path, mine: Mine, fleet: Path) -> int:
 
 
 def _minion(folder: Path, mine: Mine, port: int) -> Any:
-    modules = folder / "extmods"
-    for kind in ("modules", "utils"):
-        shutil.copytree(ROOT / f"states/_{kind}", modules / kind)
     master = {"master": "127.0.0.1", "master_port": port, "acceptance_wait_time": 1}
-    config = {"id": "reader", "extension_modules": str(modules), **master}
-    return _rig["Role"](VERSION, folder / "minion", "minion", mine.env(), **config)
+    minion = _rig["Role"](VERSION, folder / "minion", "minion", mine.env(), id="reader", **master)
+    for kind in ("modules", "utils"):
+        shutil.copytree(ROOT / f"states/_{kind}", minion.folder / "var/cache/salt/minion/extmods" / kind)
+    # A minion without the extension would ask Salt's mine in both modes.
+    _rig["answer"](minion.run("salt-call", "consul_mine.get", "*", "network.ip_addrs"))
+    return minion
 
 
 def _timed(minion: Any, mode: str) -> list[dict[str, Any]]:

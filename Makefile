@@ -21,11 +21,12 @@ demo: build consul
 	@$(PYTHON) tests/demo.py
 
 # Downloads go on while the compiler works, and the linters run while the end-to-end tests wait for sessions.
+# BESIDE_SALT names another target to run while Salt's tests wait.
 test:
 	$(MAKE) -j prepare
 	$(MAKE) test-rust test-unit
 	$(MAKE) -j2 --output-sync lint test-e2e
-	$(MAKE) test-salt
+	$(MAKE) -j2 --output-sync test-salt $(BESIDE_SALT)
 
 prepare: debug-build system-packages consul $(VENV)/.installed $(SALTS) $(TOOLS)/tofu/.installed
 

@@ -56,7 +56,7 @@ pub struct Entry<'a> {
     pub modify_index: u64,
     /// In base64.
     #[serde(default, rename = "Value")]
-    pub encoded: Option<&'a str>,
+    pub encoded: Option<&'a [u8]>,
 }
 
 impl Entry<'_> {

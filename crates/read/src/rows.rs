@@ -8,6 +8,7 @@ use consul_mine_layout::escape::unescape;
 use consul_mine_layout::index::Evidence;
 use consul_mine_layout::{Column, FORMAT, HostRecord, Manifest};
 use consul_mine_target::Runaway;
+use indexmap::map::RawEntryApiV1;
 
 use crate::grains::{Judge, Verdict};
 use crate::plan::Plan;
@@ -75,20 +76,23 @@ impl<'a> Rows<'a> {
             self.folder = (folder.to_owned(), self.meaning(folder)?);
         }
         let meaning = self.folder.1;
-        let session = match meaning {
+        let is_live = match meaning {
             Meaning::Nothing => return Ok(()),
-            Meaning::Manifest | Meaning::Sighting | Meaning::Hint(_) => None,
+            Meaning::Manifest | Meaning::Sighting | Meaning::Hint(_) => false,
             // A live key that no session holds would never expire, so it is nobody's.
             _ if entry.session.is_none_or(str::is_empty) => return Ok(()),
-            _ => Session::of(entry),
+            _ => true,
         };
         if self.wanted.as_mut().is_some_and(|wanted| wanted.position(id).is_none()) {
             return Ok(());
         }
-        let row = self.rows.entry(id.into());
-        let position = row.index();
-        let row = row.or_default();
-        row.session = row.session.or(session);
+        // The id is copied only for a host's first key.
+        let place = self.rows.raw_entry_mut_v1().from_key(id);
+        let position = place.index();
+        let (_, row) = place.or_insert_with(|| (id.into(), Row::default()));
+        if is_live && row.session.is_none() {
+            row.session = Session::of(entry);
+        }
         self.fill(position, meaning, entry)
     }
 

@@ -53,7 +53,7 @@ impl Source for View<'_> {
                 session: stored.session.as_ref().map(|session| session.0.as_str()),
                 flags: stored.flags,
                 modify_index: stored.index,
-                encoded: Some(&STANDARD.encode(without_padding(&stored.value))),
+                encoded: Some(STANDARD.encode(without_padding(&stored.value)).as_bytes()),
             });
         }
         Ok(())

@@ -230,7 +230,7 @@ impl Source for Memory {
                     session: stored.session.as_deref(),
                     flags: FORMAT,
                     modify_index: stored.index,
-                    encoded: Some(&stored.encoded),
+                    encoded: Some(stored.encoded.as_bytes()),
                 });
             }
         }

@@ -68,9 +68,11 @@ async fn by_listing(
         return Ok(scope.ids.iter().cloned().collect());
     }
     let (folder, start) = (plan.prefix.lasting_folder(LastingFolder::Manifests), scope.common_start());
-
     let mut ids = fetcher.list(&folder, start).await?;
-    ids.retain(|id| scope.contains(id));
+    let is_all_in_scope = scope.starts.contains(start);
+    if !is_all_in_scope {
+        ids.retain(|id| scope.contains(id));
+    }
     Ok(ids)
 }
 

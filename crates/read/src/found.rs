@@ -32,7 +32,8 @@ impl Found {
 
     /// Sorts all, and joins what each group of functions found of a host.
     pub(crate) fn finish(mut self) -> Self {
-        self.hosts.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        // The hosts come in a few sorted runs, which a stable sort only has to merge.
+        self.hosts.sort_by(|left, right| left.0.cmp(&right.0));
         self.hosts.dedup_by(|(id, host), (kept_id, kept)| {
             let is_same = id == kept_id;
             if is_same {

@@ -4,8 +4,9 @@
 const MAX_BY_NAME: usize = 256;
 /// Up to this many are read by name too, if their prefixes turn out too wide.
 const MAX_SCATTERED: usize = 2048;
-/// A prefix is too wide if it holds more than this many keys for each one that is wanted.
-const MAX_KEYS_PER_WANTED: usize = 2;
+/// A prefix is too wide if it holds more than this many keys for each one that is wanted. A key that is read by
+/// name takes about as long as that many under a prefix.
+const MAX_KEYS_PER_WANTED: usize = 3;
 /// Otherwise they are covered by this many prefixes at most.
 const MAX_PREFIXES: usize = 120;
 

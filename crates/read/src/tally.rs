@@ -47,6 +47,9 @@ impl<'a> Tally<'a> {
 
     pub fn reserve(&mut self, hosts: usize) {
         self.found.hosts.reserve(hosts);
+        if self.reads_copies() {
+            self.settled.reserve(hosts);
+        }
     }
 
     /// Notes live hosts that may match.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use consul_mine_client::{Entry, Read};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;
 
 use crate::batch::Parts;
@@ -18,7 +18,6 @@ use crate::{Dependencies, Error};
 
 pub struct Fetcher<'a, S> {
     source: &'a S,
-    connections: usize,
     turns: Semaphore,
     notes: Mutex<Notes>,
 }
@@ -35,7 +34,7 @@ struct Notes {
 
 impl<'a, S: Source> Fetcher<'a, S> {
     pub fn new(source: &'a S, connections: usize) -> Self {
-        Self { source, connections, turns: Semaphore::new(connections), notes: Mutex::default() }
+        Self { source, turns: Semaphore::new(connections), notes: Mutex::default() }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -142,7 +141,7 @@ impl<'a, S: Source> Fetcher<'a, S> {
                 Ok(rows)
             });
         }
-        stream::iter(snapshots).buffered(self.connections).try_collect().await
+        try_join_all(snapshots).await
     }
 
     /// Notes that the answer depends on a start of keys, which is known to hold this many.

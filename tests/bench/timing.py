@@ -16,8 +16,8 @@ from harness import Mine, run
 Host = dict[str, Any]
 
 MIN_RUNS = 21
-# Long enough that one of Consul's garbage collections cannot take up most of a fast query's runs.
-MIN_MILLISECONDS = 5000
+# Long enough for several of Consul's garbage collections, each of which slows all queries for seconds.
+MIN_MILLISECONDS = 12_000
 
 
 @dataclass

@@ -51,6 +51,10 @@ impl Glob {
     }
 
     pub fn matches(&self, text: &str) -> bool {
+        // The most common glob, which a whole fleet is put through.
+        if self.prefix.is_empty() && self.rest == [Token::Star] {
+            return true;
+        }
         let Some(mut text) = text.strip_prefix(&self.prefix) else { return false };
         let mut tokens = self.rest.as_slice();
         // Only the latest star ever has to take more, which keeps the cost at pattern x text.

@@ -1,6 +1,6 @@
 import pytest
 
-from harness import BIN, ROOT, run
+from harness import BIN, ROOT, clean_env, run
 
 
 @pytest.fixture(scope="session")
@@ -11,7 +11,8 @@ def package(tmp_path_factory):
     def build(kind, revision=1):
         if (kind, revision) not in built:
             folder = tmp_path_factory.mktemp(kind)
-            done = run(ROOT / "packaging" / kind / "build", BIN, folder, revision)
+            quick = clean_env(DPKG_DEB_COMPRESSOR_LEVEL=1)
+            done = run(ROOT / "packaging" / kind / "build", BIN, folder, revision, env=quick)
             assert done.returncode == 0, done.stdout + done.stderr
             (built[kind, revision],) = folder.iterdir()
         return built[kind, revision]

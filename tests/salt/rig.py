@@ -13,6 +13,8 @@ HERE = Path(__file__).parent
 STATES = ROOT / "states"
 PATIENCE = 120
 ADDRESSES = {"web1": ["127.0.0.11"], "web2": ["127.0.0.12"]}
+# These modules each run a slow program when they are loaded, on a machine that has it.
+QUICK_START = {"enable_fqdns_grains": False, "disable_modules": ["ansiblegate", "npm"]}
 
 
 class Family(Daemon):
@@ -71,7 +73,7 @@ class Role:
         self.bin, self.folder, self.kind, self.env = TOOLS / f"salt{version}" / "bin", folder, kind, env
         (folder / f"{kind}.d").mkdir(parents=True)
         common = {"root_dir": str(folder), "sock_dir": "s", "user": getpass.getuser()}
-        (folder / kind).write_text(json.dumps({**common, "enable_fqdns_grains": False, **config}))
+        (folder / kind).write_text(json.dumps({**common, **QUICK_START, **config}))
 
     def run(self, program, *words, env=None):
         command = [self.bin / program, "-c", self.folder, "--out=json", *words]

@@ -47,11 +47,21 @@ def test_a_server_that_is_behind_its_leader_is_not_asked(mine, relay):
     """A real follower is in this state for only a moment."""
     mine.fleet([host("a", role="web")])
     words = ["-G", "role:web", "f", "--stale=5s", "--consul-addr", relay.url]
+    headers = {"X-Consul-Index": "1", "X-Consul-KnownLeader": "true", "X-Consul-LastContact": "2"}
+    empty = {"GET": (404, headers, b""), "PUT": (200, headers, b'{"Results":null}')}
+
+    def in_stale_mode(method, reply):
+        return lambda request: reply if request.method == method and "stale" in request.path else None
+
+    caught_up = (404, {**headers, "X-Consul-Index": "1000000"}, b"")
+    relay.interfere = in_stale_mode("GET", caught_up)
     assert mine.get(*words) == {"a": True}
     assert all("stale" in request.path for request in relay.requests if request.method == "PUT")
 
-    headers = {"X-Consul-Index": "1", "X-Consul-KnownLeader": "true", "X-Consul-LastContact": "2"}
-    empty = {"GET": (404, headers, b""), "PUT": (200, headers, b'{"Results":null}')}
+    # It passes the first request on to the leader, and answers the next one itself.
+    relay.interfere = in_stale_mode("PUT", empty["PUT"])
+    assert mine.get(*words) == {"a": True}
+
     relay.interfere = lambda request: empty[request.method] if "stale" in request.path else None
     assert mine.get(*words) == {"a": True}
 

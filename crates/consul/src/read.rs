@@ -10,7 +10,7 @@ use base64::engine::general_purpose::PAD;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
-use crate::client::READS_A_PART;
+use crate::client::{READS_A_PART, Reply};
 use crate::results::{Results, Summary};
 use crate::wire::{WireOp, rolled_back};
 use crate::{Client, Error, MAX_TXN_OPS, Op, OpError};
@@ -146,10 +146,23 @@ impl Client {
 
     /// Fails if the token may not read `folder`, and otherwise returns the index of the latest write to KV.
     pub async fn probe(&self, folder: &str) -> Result<u64, Error> {
+        self.probe_reply(folder).await?.number("X-Consul-Index")
+    }
+
+    /// Like [`Self::probe`], but `None` if it may have been the leader that answered.
+    pub async fn probe_follower(&self, folder: &str) -> Result<Option<u64>, Error> {
+        let reply = self.probe_reply(folder).await?;
+        let is_leader = reply.header("X-Consul-KnownLeader") == Some("true")
+            && reply.number("X-Consul-LastContact")? == 0;
+        let index = reply.number("X-Consul-Index")?;
+        Ok((!is_leader).then_some(index))
+    }
+
+    async fn probe_reply(&self, folder: &str) -> Result<Reply<'_>, Error> {
         let request = self.read_request(Method::GET, &format!("kv/{}", probed_key(folder)));
         let reply = self.send(request, &format!("reading {folder}")).await?;
         self.check_staleness(&reply)?;
-        reply.number("X-Consul-Index")
+        Ok(reply)
     }
 
     /// The keys that start with `start`, held by a session or not.

@@ -19,13 +19,16 @@ pub async fn safe_client(client: &Client, folder: &str, time_limit: Duration) ->
     }
     let consistent = client.clone().allowing_stale(None);
     loop {
-        let own = client.probe(folder).await?;
+        // A server that has just started passes even stale reads on to the leader, and then answers the next one
+        // itself. So the leader's answer says nothing of the server that would be read.
+        let Some(own) = client.probe_follower(folder).await? else { return Ok(consistent) };
         let is_out_of_touch = client.take_staleness().is_some();
         let deadline = Instant::now() + LEADER_PATIENCE.min(time_limit / 4);
         match timeout_at(deadline, consistent.probe(folder)).await {
             Ok(Ok(latest)) => return Ok(if own < latest { consistent } else { client.clone() }),
             Ok(Err(error)) if !matches!(error, Error::Unavailable { .. }) => return Err(error),
-            _ if is_out_of_touch => return Ok(client.clone()),
+            // The index of a server that has lost its leader stands still, unless it is replaying.
+            _ if is_out_of_touch && client.probe(folder).await? == own => return Ok(client.clone()),
             _ => sleep_until(deadline).await,
         }
     }

@@ -1,5 +1,6 @@
 """An answer is whole, or the exit code is not 0."""
 
+import itertools
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -68,6 +69,31 @@ def test_a_server_that_is_behind_its_leader_is_not_asked(mine, relay):
     relay.interfere = lambda request: empty[request.method] if "stale" in request.path else (500, {}, b"busy")
     done = mine.query("get", *words, "--min-hosts", "0", "--timeout", "2s")
     assert (done.returncode, done.stdout) == (3, "")
+
+
+def test_with_no_leader_a_server_is_asked_only_once_its_index_stands_still(mine, relay):
+    """A real server replays its log for only a moment."""
+    mine.fleet([host("a", role="web")])
+    words = ["get", "-G", "role:web", "f", "--stale=1m", "--min-hosts", "0", "--consul-addr", relay.url]
+
+    def leaderless(indexes):
+        def interfere(request):
+            if "stale" not in request.path:
+                return 500, {}, b"No cluster leader"
+            if request.method == "GET":
+                lost = {"X-Consul-KnownLeader": "false", "X-Consul-LastContact": "3000"}
+                return 404, {**lost, "X-Consul-Index": str(next(indexes))}, b""
+            return None
+
+        return interfere
+
+    relay.interfere = leaderless(itertools.count(1))
+    done = mine.query(*words, "--timeout", "2s")
+    assert (done.returncode, done.stdout) == (3, "")
+    assert not [request for request in relay.requests if request.method == "PUT"]
+
+    relay.interfere = leaderless(itertools.chain([1, 2], itertools.repeat(3)))
+    assert json.loads(mine.query(*words).stdout) == {"a": True}
 
 
 def test_a_deny_inside_the_index_or_the_copies_is_exit_4(guarded):

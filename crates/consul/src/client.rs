@@ -182,12 +182,12 @@ impl Client {
     /// Consul does not enforce a limit on staleness itself.
     pub(crate) fn check_staleness(&self, reply: &Reply) -> Result<(), Error> {
         let Some(limit) = self.max_staleness else { return Ok(()) };
-        let ms = reply.number("X-Consul-LastContact")?;
+        let ms = reply.ms_since_leader()?;
         let age = Duration::from_millis(ms);
         if age > limit {
             return Err(Error::TooStale { age, limit });
         }
-        if reply.header("X-Consul-KnownLeader") != Some("true") || age > Duration::from_secs(1) {
+        if !reply.knows_leader() || age > Duration::from_secs(1) {
             self.staleness_ms.fetch_max(ms.max(1), Ordering::Relaxed);
         }
         Ok(())
@@ -232,6 +232,15 @@ impl Reply<'_> {
         number.ok_or_else(|| {
             self.client.not_consul(format!("HTTP {} with no {header}", self.response.status()))
         })
+    }
+
+    pub fn knows_leader(&self) -> bool {
+        self.header("X-Consul-KnownLeader") == Some("true")
+    }
+
+    /// How long ago the server that answered heard from its leader. The leader itself gives 0.
+    pub fn ms_since_leader(&self) -> Result<u64, Error> {
+        self.number("X-Consul-LastContact")
     }
 
     pub async fn json<T: DeserializeOwned>(self) -> Result<T, Error> {

@@ -152,8 +152,7 @@ impl Client {
     /// Like [`Self::probe`], but `None` if it may have been the leader that answered.
     pub async fn probe_follower(&self, folder: &str) -> Result<Option<u64>, Error> {
         let reply = self.probe_reply(folder).await?;
-        let is_leader = reply.header("X-Consul-KnownLeader") == Some("true")
-            && reply.number("X-Consul-LastContact")? == 0;
+        let is_leader = reply.knows_leader() && reply.ms_since_leader()? == 0;
         let index = reply.number("X-Consul-Index")?;
         Ok((!is_leader).then_some(index))
     }

@@ -104,8 +104,10 @@ def test_a_kill_in_the_middle_of_send_loses_nothing_acknowledged(mine):
 
     for _ in range(15):
         sender = threading.Thread(target=send_until_it_fails)
+        earlier = len(acknowledged)
         sender.start()
-        time.sleep(rng.uniform(0.02, 0.2))  # picks the moment of the kill
+        wait_for(lambda earlier=earlier: len(acknowledged) > earlier, every=0.01)
+        time.sleep(rng.uniform(0, 0.1))  # picks the moment of the kill
         agent.kill()
         sender.join()
         agent.start().wait_until_published()

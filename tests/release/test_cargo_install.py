@@ -14,9 +14,13 @@ def test_the_installed_programs_publish_and_answer(mine, tmp_path):
     programs = tmp_path / "bin"
     assert sorted(file.name for file in programs.iterdir()) == ["consul-mine", "consul-mine-agent"]
 
-    flags = ["--id", "web1", "--grain", "role=web", "--state-dir", tmp_path / "state"]
-    flags += ["--salt-config-dir", tmp_path]
+    flags = ["--id", "web1", "--grain", "role=web", "--grain", "city=Zürich"]
+    flags += ["--state-dir", tmp_path / "state", "--salt-config-dir", tmp_path]
     mine.start(Daemon([programs / "consul-mine-agent", "run", *flags], tmp_path / "agent", mine.env()))
     done = run(programs / "consul-mine", "get", "-G", "role:web", "test.ping", "--wait=30s", env=mine.env())
 
+    assert json.loads(done.stdout) == {"web1": True}, done.stderr
+
+    # Only this build can lack the Unicode tables. In the others, the tests' own dependencies bring them.
+    done = run(programs / "consul-mine", "get", "-P", r"city:(?i)z\wrich\b", "test.ping", env=mine.env())
     assert json.loads(done.stdout) == {"web1": True}, done.stderr

@@ -8,7 +8,7 @@ import yaml
 
 from harness import BIN, Agent, clean_env, free_port, wait_for
 
-from .rig import ADDRESSES, HERE, PATIENCE, STATES, Named, Role, answer, words
+from .rig import ADDRESSES, HAS_EXTENSION, HERE, PATIENCE, STATES, Named, Role, answer, words
 
 # Notes what Salt gives a program, and then is that program.
 _RECORDER = """#!/bin/bash
@@ -118,7 +118,7 @@ class Cluster:
         command = [self.master.bin / "python", HERE / "client.py", self.master.folder / "master"]
         self.client = Popen(command, env=self.env, stdin=PIPE, stdout=PIPE, text=True)
         self.everywhere("saltutil.sync_all")
-        wait_for(lambda: all(self.everywhere("sys.list_modules", "consul_mine").values()), PATIENCE)
+        wait_for(lambda: all(self.everywhere("slsutil.renderer", **HAS_EXTENSION).values()), PATIENCE)
         self.use()
         self.everywhere("mine.update")
         for agent in self.agents.values():

@@ -4,8 +4,6 @@ from harness import Mine
 
 from .cluster import Cluster
 
-VERSIONS = [pytest.param(version, marks=pytest.mark.xdist_group(version)) for version in ("3006", "3008")]
-
 
 def pytest_configure(config):
     config.addinivalue_line(
@@ -13,22 +11,27 @@ def pytest_configure(config):
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     def is_wanted(item):
         only = item.get_closest_marker("only_salt")
         return only is None or only.args[0] == item.callspec.params["version"]
 
     items[:] = filter(is_wanted, items)
+    # One worker starts each version's cluster. The tests that need none go to any worker.
+    for item in items:
+        if "cluster" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group(item.callspec.params["version"]))
 
 
-@pytest.fixture(scope="session", params=VERSIONS)
+@pytest.fixture(scope="session", params=["3006", "3008"])
 def version(request):
     return request.param
 
 
 @pytest.fixture(scope="session")
 def store(version, tmp_path_factory):
-    """One Consul, with ACLs, for all tests of a version. Those outside the cluster use other prefixes."""
+    """A worker's one Consul for a version, with ACLs. Tests outside the cluster use other prefixes."""
     with Mine(tmp_path_factory.mktemp("store"), acl=True) as started:
         yield started
 

@@ -13,8 +13,15 @@ HERE = Path(__file__).parent
 STATES = ROOT / "states"
 PATIENCE = 120
 ADDRESSES = {"web1": ["127.0.0.11"], "web2": ["127.0.0.12"]}
-# These modules each run a slow program when they are loaded, on a machine that has it.
-QUICK_START = {"enable_fqdns_grains": False, "disable_modules": ["ansiblegate", "npm"]}
+# These modules are slow to find out whether they can load.
+QUICK_START = {"enable_fqdns_grains": False, "disable_modules": ["ansiblegate", "idem", "npm"]}
+# A minion of Salt 3008 checks its whole key for each request.
+KEY_BITS = {"master": 2048, "minion": 1024}
+# For slsutil.renderer. sys.list_modules would load every module there is.
+HAS_EXTENSION = {
+    "string": json.dumps("{{ ('consul_mine.get' in salt) | json }}"),
+    "default_renderer": "jinja|json",
+}
 
 
 class Family(Daemon):
@@ -73,7 +80,7 @@ class Role:
         self.bin, self.folder, self.kind, self.env = TOOLS / f"salt{version}" / "bin", folder, kind, env
         (folder / f"{kind}.d").mkdir(parents=True)
         common = {"root_dir": str(folder), "sock_dir": "s", "user": getpass.getuser()}
-        (folder / kind).write_text(json.dumps({**common, **QUICK_START, **config}))
+        (folder / kind).write_text(json.dumps({**common, **QUICK_START, "keysize": KEY_BITS[kind], **config}))
 
     def run(self, program, *words, env=None):
         command = [self.bin / program, "-c", self.folder, "--out=json", *words]

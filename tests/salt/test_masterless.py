@@ -13,7 +13,7 @@ SOURCE = ROOT / "saltext/src"
 
 
 def pip_install(requirement, folder):
-    flags = ("--quiet", "--no-deps", "--no-cache-dir", "--target", folder)
+    flags = ("--quiet", "--no-deps", "--no-build-isolation", "--no-cache-dir", "--target", folder)
     done = run(sys.executable, "-m", "pip", "install", *flags, requirement, cwd=folder.parent, timeout=280)
     assert done.returncode == 0, done.stderr
     assert not [path for path in folder.rglob("*") if path.is_symlink()]

@@ -11,7 +11,7 @@ import yaml
 from harness import ROOT, Mine, clean_env, run, wait_for
 
 from .moving_fleet import GRAINS, MovingFleet
-from .rig import PATIENCE, STATES, Masterless, answer, failure
+from .rig import HAS_EXTENSION, PATIENCE, STATES, Masterless, answer, failure
 from .sandbox import Sandbox, needs_root, wrap
 
 GUIDE = (ROOT / "docs/moving.md").read_text()
@@ -55,8 +55,8 @@ def let_the_user_salt_read_consul(version, sandbox, mine, folder):
 
 @pytest.fixture(
     params=[
-        pytest.param(("3006", False), id="3006", marks=pytest.mark.xdist_group("3006")),
-        pytest.param(("3008", True), id="3008-as-salt", marks=[pytest.mark.xdist_group("3008"), needs_root]),
+        pytest.param(("3006", False), id="3006"),
+        pytest.param(("3008", True), id="3008-as-salt", marks=needs_root),
     ]
 )
 def fleet(request, tmp_path_factory):
@@ -105,7 +105,9 @@ def test_there_and_back_by_the_guide(fleet):
         fleet.mine.start(agent).wait_until_published(PATIENCE)
     answer(from_guide(fleet, "salt-run saltutil.sync_all"))
     from_guide(fleet, "salt '*' saltutil.sync_all")
-    wait_for(lambda: all(fleet.call(GRAINS, "sys.list_modules", "consul_mine").values()), PATIENCE, every=0.5)
+    wait_for(
+        lambda: all(fleet.call(GRAINS, "slsutil.renderer", **HAS_EXTENSION).values()), PATIENCE, every=0.5
+    )
     assert fleet.answers(QUESTIONS) == salts
 
     # 2. See what is in the way.

@@ -1,15 +1,21 @@
 PYTHON ?= python3
 TOOLS := .tools
 VENV := $(TOOLS)/python/bin
+UV := $(VENV)/uv --quiet --system-certs
 SALT_3006 := salt==3006.29
 SALT_3008 := salt==3008.4 saltext-consul
-PYTHON_3006 := $(PYTHON)
-PYTHON_3008 := $(PYTHON)
+PYTHON_3006 ?= $(PYTHON)
+PYTHON_3008 ?= $(PYTHON)
 SALTS := $(TOOLS)/salt3006/.installed $(TOOLS)/salt3008/.installed
 RELEASE := 35fd971
 
+# Python keeps what it compiles, and not in Salt's folders, which Salt's loader lists many times for each job.
+unexport PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX := $(abspath $(TOOLS))/pycache
+
 # The tests run the programs that `cargo test` builds anyway, which saves a whole optimised build.
-PYTEST := CONSUL_MINE_BIN=$(CURDIR)/target/debug $(VENV)/pytest
+ON_DEBUG_BUILD := CONSUL_MINE_BIN=$(CURDIR)/target/debug
+PYTEST := $(ON_DEBUG_BUILD) $(VENV)/pytest
 
 .PHONY: build demo test prepare debug-build system-packages lint test-rust test-unit test-e2e test-salt
 .PHONY: test-release released wheel bench consul clean
@@ -20,13 +26,19 @@ build:
 demo: build consul
 	@$(PYTHON) tests/demo.py
 
-# Downloads go on while the compiler works, and the linters run while the end-to-end tests wait for sessions.
-# BESIDE_SALT names another target to run while Salt's tests wait.
-test:
-	$(MAKE) -j prepare
-	$(MAKE) test-rust test-unit
-	$(MAKE) -j2 --output-sync lint test-e2e
-	$(MAKE) -j2 --output-sync test-salt $(BESIDE_SALT)
+test: test-rust test-unit lint test-e2e test-salt
+
+# `make test` does all at once, with any other target that is named beside it. The suites with daemons mostly wait,
+# but two at a time are what a small machine can bear. The checks that only compute take what time those leave.
+ifneq ($(filter test,$(MAKECMDGOALS)),)
+MAKEFLAGS += --jobs --output-sync
+test-salt: test-e2e
+test-packages: $(filter test-cluster,$(MAKECMDGOALS))
+lint: test-rust
+endif
+ifneq ($(filter test-cluster,$(MAKECMDGOALS)),)
+test-e2e test-salt: PYTEST := scripts/own-network $(PYTEST)
+endif
 
 prepare: debug-build system-packages consul $(VENV)/.installed $(SALTS) $(TOOLS)/tofu/.installed
 
@@ -35,7 +47,7 @@ debug-build:
 
 system-packages:
 	scripts/need-packages ansible-inventory=ansible-core prometheus haproxy ip=iproute2 curl git ssh=openssh-client \
-	  readelf=binutils /usr/bin/time=time $(MORE_PACKAGES)
+	  readelf=binutils /usr/bin/time=time
 
 lint: $(VENV)/.installed
 	cargo fmt --all --check
@@ -44,22 +56,21 @@ lint: $(VENV)/.installed
 	nice $(VENV)/mypy
 	nice cargo clippy --workspace --all-targets --locked -- -D warnings
 
-test-rust:
-	cargo test --workspace --all-targets --locked
+test-rust: debug-build
+	nice cargo test --workspace --all-targets --locked
 
 test-unit: $(VENV)/.installed $(TOOLS)/salt3008/.installed
 	$(PYTEST) tests/unit
 
-# These mostly wait for sessions to expire, so they run wider than the machine has cores.
 test-e2e: prepare
-	$(PYTEST) tests/e2e -n 6 --dist worksteal
+	$(PYTEST) tests/e2e -n 8 --dist worksteal
 
 test-salt: prepare wheel
-	$(PYTEST) tests/salt -n 2 --dist loadgroup
+	$(PYTEST) tests/salt -n 4 --dist loadgroup
 
 # What takes too long for every change: the last release beside this one, `cargo install`, and `make dist`.
-test-release: prepare released dist
-	scripts/need-packages mmdebstrap qemu-aarch64=qemu-user /usr/aarch64-linux-gnu/lib/libc.so.6=libc6-arm64-cross
+test-release: prepare cluster-image released dist
+	scripts/need-packages qemu-aarch64=qemu-user /usr/aarch64-linux-gnu/lib/libc.so.6=libc6-arm64-cross
 	$(PYTEST) tests/release -n 2 -o timeout=1800
 
 released: $(TOOLS)/released/$(RELEASE)
@@ -81,15 +92,18 @@ bench: build released consul $(SALTS)
 consul:
 	@scripts/install-consul $(TOOLS)/bin
 
-$(VENV)/.installed: tests/requirements.txt
+$(VENV)/uv:
 	$(PYTHON) -m venv $(TOOLS)/python
-	$(VENV)/pip install --quiet --requirement $<
+	$(VENV)/pip install --quiet uv==0.13.15
+
+$(VENV)/.installed: tests/requirements.txt | $(VENV)/uv
+	$(UV) pip install --python $(VENV)/python --requirement $<
 	touch $@
 
-# Python compiles what is imported, which is a tenth of Salt. The C compiler is for timelib, which Salt hardly uses.
-$(TOOLS)/salt%/.installed:
-	$(PYTHON_$*) -m venv $(@D)
-	CFLAGS=-O0 $(@D)/bin/pip install --quiet --no-compile $(SALT_$*)
+# Salt does without timelib, which would need Python's headers.
+$(TOOLS)/salt%/.installed: | $(VENV)/uv
+	$(UV) venv --clear --no-python-downloads --python $(PYTHON_$*) $(@D)
+	echo timelib | $(UV) pip install --python $(@D) --excludes - $(SALT_$*)
 	touch $@
 
 # With no conda, the Terraform recipe is checked against its protocol alone.

@@ -5,19 +5,20 @@ ARG RUST_IMAGE
 
 FROM ${BASE_IMAGE} AS salt
 ENV PATH=/opt/cluster/bin:/opt/salt/bin:/usr/local/bin:/usr/sbin:/usr/bin \
+    UV_PYTHON=/opt/salt UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 \
     CONSUL_HTTP_ADDR=https://127.0.0.1:8501 \
     CONSUL_HTTP_TOKEN_FILE=/secrets/token \
     CONSUL_CACERT=/secrets/ca.pem \
     CONSUL_CLIENT_CERT=/secrets/cert.pem \
     CONSUL_CLIENT_KEY=/secrets/key.pem
-# The compiler is for timelib, a dependency of Salt that has no wheel.
+# Salt does without timelib, which would need a compiler.
 RUN export DEBIAN_FRONTEND=noninteractive \
     && apt-get update -qq \
     && apt-get install -qq --yes --no-install-recommends \
-      ca-certificates gcc iproute2 procps python3-dev python3-venv supervisor \
+      ca-certificates iproute2 procps python3-venv supervisor \
     && python3 -m venv /opt/salt \
-    && CFLAGS=-O0 pip install --quiet --no-cache-dir salt==3008.4 \
-    && apt-get purge -qq --yes --autoremove gcc python3-dev \
+    && pip install --quiet --no-cache-dir uv==0.13.15 \
+    && echo timelib | uv pip install --quiet --excludes - salt==3008.4 \
     && rm -rf /var/lib/apt/lists/*
 
 FROM ${CONSUL_IMAGE} AS consul
@@ -42,4 +43,4 @@ COPY states /opt/states
 
 FROM salt
 COPY --from=files / /
-RUN pip install --quiet --no-cache-dir /opt/saltext
+RUN uv pip install --quiet --no-deps /opt/saltext

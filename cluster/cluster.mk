@@ -1,18 +1,17 @@
-.PHONY: test-cluster test-packages prepare-cluster base-image
-
-prepare-cluster: MORE_PACKAGES := mmdebstrap man=man-db zsh fish rpmbuild=rpm
-prepare-cluster: prepare base-image
+.PHONY: test-cluster test-packages salt-layers cluster-image
 
 # The slow layers, which hold none of our code, so that they can be built while it compiles.
-base-image: system-packages
-	cd tests && $(PYTHON) -m cluster.images
+salt-layers:
+	scripts/need-packages mmdebstrap
+	cd tests && $(PYTHON) -m cluster.images salt
+
+cluster-image: salt-layers debug-build consul
+	cd tests && $(ON_DEBUG_BUILD) $(PYTHON) -m cluster.images cluster
 
 # Each file has containers of its own and mostly waits, so they all run at once.
-# The time limit leaves out the fixtures, which have to build the images.
-IN_CONTAINERS := --dist loadfile -o timeout_func_only=true -o timeout=600
+test-cluster: cluster-image prepare
+	$(PYTEST) tests/cluster -n 3 --dist loadfile -o timeout=600
 
-test-cluster: prepare-cluster
-	$(PYTEST) tests/cluster -n 3 $(IN_CONTAINERS)
-
-test-packages: prepare-cluster
-	$(PYTEST) tests/packaging -n 2 $(IN_CONTAINERS)
+test-packages: cluster-image prepare
+	scripts/need-packages man=man-db zsh fish rpmbuild=rpm
+	$(PYTEST) tests/packaging -o timeout=600

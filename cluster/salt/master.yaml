@@ -1,5 +1,6 @@
 # Only the containers of this cluster can reach the master.
 auto_accept: true
+keysize: 2048
 enable_fqdns_grains: false
 file_roots:
   base: [/opt/states]

@@ -5,19 +5,25 @@ import json
 import random
 import uuid
 
-from cluster.docker import Container, compose_command, docker
-from cluster.images import DEBIAN, IMAGE
+from cluster.docker import PolledContainer, compose_command, docker
+from cluster.images import BASE, IMAGE
 from harness import ROOT, clean_env, run, wait_for
 
 TTL = 10
 SERVERS = ["server1", "server2", "server3"]
 HOSTS = ["db1", "web1", "web2"]
+CURL = (
+    'exec curl --silent --fail --max-time 5 --header "X-Consul-Token: $(cat /secrets/token)" '
+    '--cacert /secrets/ca.pem --cert /secrets/cert.pem --key /secrets/key.pem "$@"'
+)
 
 
-class Node(Container):
+class Node(PolledContainer):
     def consul(self, method, path, body=None):
         """Call this node's own Consul with this node's token. Any failure gives None."""
-        done = self.run("python3", "-Sc", CONSUL_CALL, method, path, json.dumps(body), check=False)
+        words = ["--request", method, f"https://127.0.0.1:8501/v1/{path}"]
+        words += ["--data", json.dumps(body)] if body else []
+        done = self.run("sh", "-c", CURL, "curl", *words, check=False)
         return json.loads(done.stdout) if done.returncode == 0 else None
 
     def drop(self, match):
@@ -32,21 +38,7 @@ class Node(Container):
         self._nft("delete table inet fault")
 
     def _nft(self, rules):
-        docker("run", "--rm", f"--network=container:{self.name}", "--cap-add=NET_ADMIN", DEBIAN, "nft", rules)
-
-
-CONSUL_CALL = """
-import http.client, ssl, sys
-method, path, body = sys.argv[1:]
-tls = ssl.create_default_context(cafile="/secrets/ca.pem")
-tls.load_cert_chain("/secrets/cert.pem", "/secrets/key.pem")
-consul = http.client.HTTPSConnection("127.0.0.1", 8501, timeout=5, context=tls)
-token = {"X-Consul-Token": open("/secrets/token").read().strip()}
-consul.request(method, "/v1/" + path, None if body == "null" else body, token)
-reply = consul.getresponse()
-print(reply.read().decode())
-sys.exit(reply.status != 200)
-"""
+        docker("run", "--rm", f"--network=container:{self.name}", "--cap-add=NET_ADMIN", BASE, "nft", rules)
 
 
 class Cluster:

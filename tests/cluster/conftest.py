@@ -1,14 +1,12 @@
 import pytest
 
 from cluster.compose import Cluster
-from cluster.images import build_cluster_image
 from cluster.reader import Reader
 
 
 @pytest.fixture(scope="module")
 def running_cluster():
     """One cluster for each file, so that the files can wait side by side."""
-    build_cluster_image()
     cluster = Cluster()
     try:
         cluster.up()

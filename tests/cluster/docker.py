@@ -1,9 +1,21 @@
 """The docker command line."""
 
 import functools
+import json
 import os
+from subprocess import PIPE, CompletedProcess, Popen
 
 from harness import run
+
+# Runs the command of each line of input, and ends with the input.
+RUNNER = """
+import json, subprocess, sys
+for line in sys.stdin:
+    words, text, timeout = json.loads(line)
+    command = ["timeout", str(timeout), *words]
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    print(json.dumps([done.returncode, done.stdout, done.stderr]), flush=True)
+"""
 
 
 def docker(*words, check=True, **options):
@@ -39,3 +51,19 @@ class Container:
 
     def inspect(self, field):
         return docker("inspect", "--format", "{{" + field + "}}", self.name).stdout.strip()
+
+
+class PolledContainer(Container):
+    """Has Python. Its commands share one `docker exec`, which costs ten times what most of them do."""
+
+    _runner = None
+
+    def run(self, *words, check=True, input="", timeout=120):
+        if self._runner is None or self._runner.poll() is not None:
+            command = ["docker", "exec", "--interactive", self.name, "python3", "-Sc", RUNNER]
+            self._runner = Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+        print(json.dumps([list(map(str, words)), input, timeout]), file=self._runner.stdin, flush=True)
+        reply = self._runner.stdout.readline()
+        done = CompletedProcess(words, *(json.loads(reply) if reply else [125, "", "the container is down"]))
+        assert done.returncode == 0 or not check, f"{self.name}: {done}"
+        return done

@@ -1,9 +1,8 @@
 """The cluster's image, built on local stand-ins for the official ones, so that no registry is needed."""
 
-import contextlib
-import fcntl
 import shutil
 import ssl
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -12,37 +11,36 @@ from cluster.docker import compose_command, docker
 from harness import BIN, ROOT, TOOLS, clean_env, run
 
 IMAGE = "consul-mine-test/cluster"
-DEBIAN = "consul-mine-test/debian:bookworm"
+BASE = "consul-mine-test/base"
 STAND_INS = {
-    "BASE_IMAGE": DEBIAN,
+    "BASE_IMAGE": BASE,
     "CONSUL_IMAGE": "consul-mine-test/consul",
     "RUST_IMAGE": "consul-mine-test/programs",
 }
+# To ask Consul, to cut links, and to try the packages. A layer of their own would take far longer to build.
+TEST_TOOLS = ["curl", "nftables", "dbus", "rpm", "systemd"]
 BUILD_TIMEOUT = 900
 
 
-def build_base_image():
-    """The layers that hold none of our code."""
-    with _one_builder():
-        debian("bookworm")
-        arguments = [f"--build-arg={name}={image}" for name, image in STAND_INS.items()]
-        options = ["--force-rm", "--target=salt", "--tag=consul-mine-test/salt", "--file=cluster/Dockerfile"]
-        docker("build", *options, *arguments, "cluster", cwd=ROOT, timeout=BUILD_TIMEOUT)
+def build_salt_layers():
+    """Those that hold none of our code."""
+    debian(BASE, "bookworm", TEST_TOOLS)
+    arguments = [f"--build-arg={name}={image}" for name, image in STAND_INS.items()]
+    options = ["--force-rm", "--target=salt", "--tag=consul-mine-test/salt", "--file=cluster/Dockerfile"]
+    docker("build", *options, *arguments, "cluster", cwd=ROOT, timeout=BUILD_TIMEOUT)
 
 
 def build_cluster_image():
-    with _one_builder():
-        debian("bookworm")
-        build(STAND_INS["CONSUL_IMAGE"], "FROM scratch\nCOPY consul /bin/", TOOLS / "bin" / "consul")
-        build(
-            STAND_INS["RUST_IMAGE"],
-            f"FROM {DEBIAN}\nCOPY consul-mine consul-mine-agent /programs/",
-            BIN / "consul-mine",
-            BIN / "consul-mine-agent",
-        )
-        env = clean_env(CLUSTER_IMAGE=IMAGE, **STAND_INS)
-        done = run(*compose_command(), "build", cwd=ROOT, env=env, timeout=BUILD_TIMEOUT)
-        assert done.returncode == 0, done.stdout + done.stderr
+    build(STAND_INS["CONSUL_IMAGE"], "FROM scratch\nCOPY consul /bin/", TOOLS / "bin" / "consul")
+    build(
+        STAND_INS["RUST_IMAGE"],
+        f"FROM {BASE}\nCOPY consul-mine consul-mine-agent /programs/",
+        BIN / "consul-mine",
+        BIN / "consul-mine-agent",
+    )
+    env = clean_env(CLUSTER_IMAGE=IMAGE, **STAND_INS)
+    done = run(*compose_command(), "build", cwd=ROOT, env=env, timeout=BUILD_TIMEOUT)
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def build(tag, dockerfile, *files):
@@ -53,29 +51,22 @@ def build(tag, dockerfile, *files):
         docker("build", "--force-rm", "--tag", tag, context, timeout=BUILD_TIMEOUT)
 
 
-def debian(suite):
-    """Like debian:SUITE-slim, with nft to cut links, and a pip that trusts what this machine trusts."""
-    tag = f"consul-mine-test/debian:{suite}"
+def debian(tag, suite, packages=()):
+    """Like debian:SUITE-slim, with Python's installers trusting what this machine trusts."""
     if docker("image", "inspect", tag, check=False).returncode == 0:
         return tag
     with tempfile.TemporaryDirectory() as folder:
         rootfs = Path(folder, "rootfs.tar")
-        options = ["--variant=minbase", "--include=nftables", '--aptopt=Acquire::Languages "none"']
+        options = ["--variant=minbase", '--aptopt=Acquire::Languages "none"']
+        options += [f"--include={package}" for package in packages]
         done = run("mmdebstrap", *options, suite, rootfs, timeout=BUILD_TIMEOUT)
         assert done.returncode == 0, done.stderr
         with tarfile.open(rootfs, "a", dereference=True) as archive:
             archive.add(ssl.get_default_verify_paths().cafile, "./etc/host-ca.pem")
-        docker("import", "--change", "ENV PIP_CERT=/etc/host-ca.pem", rootfs, tag, timeout=BUILD_TIMEOUT)
+        trust = "ENV PIP_CERT=/etc/host-ca.pem SSL_CERT_FILE=/etc/host-ca.pem"
+        docker("import", "--change", trust, rootfs, tag, timeout=BUILD_TIMEOUT)
     return tag
 
 
-@contextlib.contextmanager
-def _one_builder():
-    """Parallel test workers take turns, and the later ones find every layer cached."""
-    with (TOOLS / "images.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
 if __name__ == "__main__":
-    build_base_image()
+    {"salt": build_salt_layers, "cluster": build_cluster_image}[sys.argv[1]]()

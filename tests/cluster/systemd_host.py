@@ -5,41 +5,27 @@ import json
 import uuid
 from pathlib import Path
 
-from cluster import images
-from cluster.docker import Container, docker
+from cluster.docker import PolledContainer, docker
+from cluster.images import IMAGE
 from cluster.reader import Reader
 from harness import wait_for
 
-IMAGE = "consul-mine-test/systemd"
 UNIT = "consul-mine-agent.service"
 
-DOCKERFILE = f"""
-FROM {images.IMAGE}
-COPY boot-systemd consul-for-tests.service /opt/
-RUN apt-get update -qq \\
-    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends dbus rpm systemd \\
-    && : >/etc/apt/sources.list \\
-    && rm /usr/local/bin/consul-mine /usr/local/bin/consul-mine-agent \\
-    && ln -s /opt/salt/bin/salt-call /usr/local/bin/ \\
-    && cp /opt/consul-for-tests.service /etc/systemd/system/
-"""
 
-
-class SystemdHost(Container):
+class SystemdHost(PolledContainer):
     def __init__(self):
         super().__init__(f"consul-mine-test-systemd-{uuid.uuid4().hex[:8]}")
 
     def __enter__(self):
-        files = Path(__file__).with_name("systemd").iterdir()
-        images.build_cluster_image()
-        images.build(IMAGE, DOCKERFILE, *files)
         options = [f"--name={self.name}", "--hostname=box", "--network=none", "--env=container=docker"]
         options += ["--cgroupns=private", "--cap-add=SYS_ADMIN", "--security-opt=apparmor=unconfined"]
         options += ["--tmpfs=/run", "--tmpfs=/run/lock", "--stop-signal=RTMIN+3"]
+        options.append(f"--volume={Path(__file__).with_name('systemd')}:/opt/systemd:ro")
         # An --env with no value here, and none in the caller, takes the image's variable away.
         for name in ("HTTP_ADDR", "HTTP_TOKEN_FILE", "CACERT", "CLIENT_CERT", "CLIENT_KEY"):
             options.append(f"--env=CONSUL_{name}")
-        docker("run", "--detach", *options, IMAGE, "/opt/boot-systemd")
+        docker("run", "--detach", *options, IMAGE, "/opt/systemd/boot-systemd")
         try:
             self.wait_for_boot()
         except BaseException:

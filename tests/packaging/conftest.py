@@ -6,13 +6,14 @@ from harness import BIN, ROOT, clean_env, run
 @pytest.fixture(scope="session")
 def package(tmp_path_factory):
     """package("deb" or "rpm", revision) builds one as `make` does, and gives its path."""
-    built = {}
+    built, home = {}, tmp_path_factory.mktemp("home")
+    (home / ".rpmmacros").write_text("%_binary_payload w0.gzdio\n")
+    uncompressed = clean_env(DPKG_DEB_COMPRESSOR_LEVEL=0, HOME=home)
 
     def build(kind, revision=1):
         if (kind, revision) not in built:
             folder = tmp_path_factory.mktemp(kind)
-            quick = clean_env(DPKG_DEB_COMPRESSOR_LEVEL=1)
-            done = run(ROOT / "packaging" / kind / "build", BIN, folder, revision, env=quick)
+            done = run(ROOT / "packaging" / kind / "build", BIN, folder, revision, env=uncompressed)
             assert done.returncode == 0, done.stdout + done.stderr
             (built[kind, revision],) = folder.iterdir()
         return built[kind, revision]

@@ -75,7 +75,7 @@ def test_the_deb_installs_and_does_the_main_job_on_debian_11():
     host = Container(f"consul-mine-test-debian11-{uuid.uuid4().hex[:8]}")
     image = "consul-mine-test/debian11"
     dockerfile = f"""
-        FROM {images.debian("bullseye")}
+        FROM {images.debian("consul-mine-test/debian:bullseye", "bullseye")}
         RUN apt-get update -qq && apt-get install -qq --yes --no-install-recommends procps
         COPY consul *.deb /opt/
         RUN dpkg --install /opt/*.deb"""

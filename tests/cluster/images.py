@@ -24,7 +24,7 @@ BUILD_TIMEOUT = 900
 
 def build_salt_layers():
     """Those that hold none of our code."""
-    debian(BASE, "bookworm", TEST_TOOLS)
+    build_debian(BASE, "bookworm", TEST_TOOLS)
     arguments = [f"--build-arg={name}={image}" for name, image in STAND_INS.items()]
     options = ["--force-rm", "--target=salt", "--tag=consul-mine-test/salt", "--file=cluster/Dockerfile"]
     docker("build", *options, *arguments, "cluster", cwd=ROOT, timeout=BUILD_TIMEOUT)
@@ -51,10 +51,10 @@ def build(tag, dockerfile, *files):
         docker("build", "--force-rm", "--tag", tag, context, timeout=BUILD_TIMEOUT)
 
 
-def debian(tag, suite, packages=()):
+def build_debian(tag, suite, packages):
     """Like debian:SUITE-slim, with Python's installers trusting what this machine trusts."""
     if docker("image", "inspect", tag, check=False).returncode == 0:
-        return tag
+        return
     with tempfile.TemporaryDirectory() as folder:
         rootfs = Path(folder, "rootfs.tar")
         options = ["--variant=minbase", '--aptopt=Acquire::Languages "none"']
@@ -65,7 +65,6 @@ def debian(tag, suite, packages=()):
             archive.add(ssl.get_default_verify_paths().cafile, "./etc/host-ca.pem")
         trust = "ENV PIP_CERT=/etc/host-ca.pem SSL_CERT_FILE=/etc/host-ca.pem"
         docker("import", "--change", trust, rootfs, tag, timeout=BUILD_TIMEOUT)
-    return tag
 
 
 if __name__ == "__main__":

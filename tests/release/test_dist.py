@@ -73,10 +73,10 @@ def test_the_arm64_programs_publish_answer_and_withdraw(mine, tmp_path):
 
 def test_the_deb_installs_and_does_the_main_job_on_debian_11():
     host = Container(f"consul-mine-test-debian11-{uuid.uuid4().hex[:8]}")
-    image = "consul-mine-test/debian11"
+    base, image = "consul-mine-test/debian11-base", "consul-mine-test/debian11"
+    images.build_debian(base, "bullseye", ["procps"])
     dockerfile = f"""
-        FROM {images.debian("consul-mine-test/debian:bullseye", "bullseye")}
-        RUN apt-get update -qq && apt-get install -qq --yes --no-install-recommends procps
+        FROM {base}
         COPY consul *.deb /opt/
         RUN dpkg --install /opt/*.deb"""
     images.build(image, dockerfile, TOOLS / "bin/consul", DIST / f"consul-mine_{VERSION}-1_amd64.deb")

@@ -134,7 +134,9 @@ def test_a_killed_host_leaves_every_answer_and_salts_too(cluster, reader, everyo
 
 
 def test_a_restored_snapshot_is_repaired(cluster, measured):
-    server, web1, web2 = cluster["server1"], cluster["web1"], cluster["web2"]
+    # A follower passes a snapshot on from the leader, which now and then resets that connection.
+    server = cluster[cluster.leader()]
+    web1, web2 = cluster["web1"], cluster["web2"]
     web1.run("consul-mine-agent", "send", "motd", '"old"')
     cluster["db1"].run("consul-mine-agent", "send", "motd", '"deleted later"')
     old_session = cluster.entries()["mine/grains/web2"]["Session"]

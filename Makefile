@@ -28,16 +28,17 @@ demo: build consul
 
 test: test-rust test-unit lint test-e2e test-salt
 
-# `make test` does all at once, with any other target that is named beside it. The suites with daemons mostly wait,
-# but two at a time are what a small machine can bear. The checks that only compute take what time those leave.
+# `make test` works in parallel, on any other target that is named beside it too. The checks that only compute take
+# what time the suites with daemons leave. Those take turns: on two cores, the cluster's tests and the end-to-end
+# tests starve each other until requests time out.
 ifneq ($(filter test,$(MAKECMDGOALS)),)
 MAKEFLAGS += --jobs --output-sync
-test-salt: test-e2e
-test-packages: $(filter test-cluster,$(MAKECMDGOALS))
 lint: test-rust
+test-e2e: $(filter test-cluster,$(MAKECMDGOALS))
+test-salt test-packages: test-e2e
 endif
-ifneq ($(filter test-cluster,$(MAKECMDGOALS)),)
-test-e2e test-salt: PYTEST := scripts/own-network $(PYTEST)
+ifneq ($(filter test-packages,$(MAKECMDGOALS)),)
+test-salt: NETWORK := scripts/own-network
 endif
 
 prepare: debug-build system-packages consul $(VENV)/.installed $(SALTS) $(TOOLS)/tofu/.installed
@@ -62,11 +63,12 @@ test-rust: debug-build
 test-unit: $(VENV)/.installed $(TOOLS)/salt3008/.installed
 	$(PYTEST) tests/unit
 
+# These mostly wait for sessions to expire, so they run wider than the machine has cores.
 test-e2e: prepare
-	$(PYTEST) tests/e2e -n 8 --dist worksteal
+	$(PYTEST) tests/e2e -n 6 --dist worksteal
 
 test-salt: prepare wheel
-	$(PYTEST) tests/salt -n 4 --dist loadgroup
+	$(NETWORK) $(PYTEST) tests/salt -n 4 --dist loadgroup
 
 # What takes too long for every change: the last release beside this one, `cargo install`, and `make dist`.
 test-release: prepare cluster-image released dist

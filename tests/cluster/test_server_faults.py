@@ -1,4 +1,4 @@
-"""Faults of the Consul servers. None but a wipe may cost a live host its keys."""
+"""Faults of the Consul servers. None of these but the wipe may cost a live host its keys."""
 
 import json
 import time
@@ -15,6 +15,12 @@ def wait_for_a_leader_other_than(cluster, old):
     witness = cluster[next(server for server in SERVERS if server != old)]
     gone = (None, "", f"{cluster.address(old)}:8300")
     wait_for(lambda: witness.consul("GET", "status/leader") not in gone, 90, "an election", every=0.5)
+
+
+def restart(cluster, server):
+    cluster.each("restart", server)
+    wait_for(lambda: cluster[server].consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
+    cluster.leader()
 
 
 def test_the_leader_is_killed(cluster, reader, everyone, measured):
@@ -49,14 +55,15 @@ def test_the_leader_is_frozen_and_thaws(cluster, reader, everyone, measured):
     reader.assert_only(everyone)
     assert cluster.tenures() == tenures
 
+    # It may go on trying to end those sessions, and would succeed if a later test made it the leader again.
+    restart(cluster, leader)
+
 
 def test_the_servers_restart_one_by_one(cluster, reader, everyone, measured):
     leader, tenures = cluster.leader(), cluster.tenures()
 
     for server in sorted(SERVERS, key=lambda name: name != leader):
-        cluster.each("restart", server)
-        wait_for(lambda s=server: cluster[s].consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
-        cluster.leader()
+        restart(cluster, server)
     reader.wait_past(time.time() + EXPIRY)
 
     failed = sum(read.end - read.start for read in reader.reads() if read.code != 0)

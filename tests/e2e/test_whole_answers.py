@@ -2,9 +2,9 @@
 
 import itertools
 import json
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from http.client import HTTPConnection
 
 import pytest
 
@@ -142,6 +142,19 @@ def test_a_reply_that_is_not_whole_is_no_answer(mine, relay, old, new, code):
     assert (done.returncode, done.stdout) == (code, "")
 
 
+def admitted_connection(consul):
+    """A connection that holds a place under Consul's limit, or None if Consul cut it. Only a reply shows
+    which: an earlier connection counts until Consul has seen it close."""
+    connection = HTTPConnection("127.0.0.1", consul.ports["http"], timeout=60)
+    try:
+        connection.request("GET", "/v1/status/leader")
+        connection.getresponse().read()
+    except ConnectionError:
+        connection.close()
+        return None
+    return connection
+
+
 def test_readers_wait_their_turn_at_the_limit_of_connections(tmp_path):
     limit = 10
     with Mine(tmp_path, limits={"http_max_conns_per_client": limit}) as mine:
@@ -150,7 +163,7 @@ def test_readers_wait_their_turn_at_the_limit_of_connections(tmp_path):
         with ThreadPoolExecutor(3 * limit) as pool:
             with ExitStack() as held:
                 for _ in range(limit):
-                    held.enter_context(socket.create_connection(("127.0.0.1", mine.consul.ports["http"])))
+                    held.callback(wait_for(lambda: admitted_connection(mine.consul), 60).close)
                 waiting = [pool.submit(mine.query, *words, "50s") for _ in range(3 * limit)]
                 refused = mine.query(*words, "2s")
             answers = [future.result() for future in waiting]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use reqwest::header::HeaderValue;
 use serde::Deserialize;
@@ -13,9 +13,7 @@ use serde::Deserialize;
 use crate::{Settings, SetupError};
 
 const MAX_FILE_BYTES: usize = 64 * 1024;
-/// The requests of one burst share a read of the file.
-const FRESH_FOR: Duration = Duration::from_millis(100);
-/// How long a request waits for that read, before it goes with the last token.
+/// How long a request waits for its read of the file, before it goes with the last token.
 const PATIENCE: Duration = Duration::from_millis(100);
 
 /// Text that does not show in debug output.
@@ -44,7 +42,6 @@ pub(crate) struct Token {
 #[derive(Debug)]
 struct Latest {
     token: Option<HeaderValue>,
-    read_at: Instant,
     /// A read of the file that has not ended yet.
     reading: Option<Reading>,
 }
@@ -62,7 +59,7 @@ impl Token {
             (None, Some(Secret(text))) if !text.trim().is_empty() => Some(header(text)?),
             _ => None,
         };
-        let latest = Latest { token, read_at: Instant::now(), reading: None };
+        let latest = Latest { token, reading: None };
         Ok(Self { file: settings.token_file.clone(), latest: Mutex::new(latest) })
     }
 
@@ -70,9 +67,7 @@ impl Token {
     /// blocks, the last token holds.
     pub fn current(&self) -> Option<HeaderValue> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(file) = &self.file
-            && latest.read_at.elapsed() > FRESH_FOR
-        {
+        if let Some(file) = &self.file {
             latest.refresh(file);
         }
         latest.token.clone()
@@ -99,7 +94,6 @@ impl Latest {
             Err(RecvTimeoutError::Timeout) => self.reading = Some(reading),
             Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => {}
         }
-        self.read_at = Instant::now();
     }
 }
 
@@ -133,4 +127,24 @@ fn header(text: &str) -> Result<HeaderValue, SetupError> {
     let mut value = value.ok_or_else(|| SetupError("a token is one word of printable ASCII".into()))?;
     value.set_sensitive(true);
     Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_request_right_after_a_rotation_reads_the_new_token() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "old").unwrap();
+        let settings = Settings { token_file: Some(file.path().into()), ..Settings::default() };
+        let token = Token::within(&settings, Duration::from_secs(60)).unwrap();
+
+        std::fs::write(&file, "new").unwrap();
+        let sent = token.current().unwrap();
+        // On a busy machine, the read may outlast the request's patience.
+        let slow_read = token.latest.lock().unwrap().reading.take();
+        let read = slow_read.map_or(sent, |reading| reading.recv().unwrap().unwrap());
+        assert_eq!(read.to_str().unwrap(), "new");
+    }
 }

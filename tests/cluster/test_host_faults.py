@@ -8,6 +8,8 @@ from harness import wait_for
 
 # From the expiry of a session to the commit that deletes its keys, on a busy machine.
 COMMIT = 2
+# The status of a member in Consul's gossip.
+LEFT, FAILED = 3, 4
 
 
 def without(answer, host):
@@ -26,6 +28,15 @@ def assert_gone_in_time(reader, since, everyone, host):
         assert read.answer in (everyone, rest, None), read
         assert read.answer != everyone or read.start < since + 2 * TTL + COMMIT, read
     return gone.end - since
+
+
+def has_left(leader, host):
+    """Gossip may bring the leader a client's end before its goodbye. That counts as a failure, which ends no
+    session, so the goodbye is then said again."""
+    status = next(own["Status"] for own in leader.consul("GET", "agent/members") if own["Name"] == host)
+    if status == FAILED:
+        leader.run("consul", "force-leave", host)
+    return status == LEFT
 
 
 def test_the_cluster_wants_tls_a_certificate_and_a_token(cluster):
@@ -57,10 +68,16 @@ def test_a_value_sent_through_salt_is_read_by_the_runner(cluster):
 def test_a_restart_of_the_local_consul_republishes_everything(cluster, reader, everyone, measured):
     cluster["web1"].run("consul-mine-agent", "send", "motd", '"sent before the restart"')
     values, session = cluster.values(), cluster.entries()["mine/grains/web1"]["Session"]
+    leader = cluster[cluster.leader()]
 
     began = time.time()
-    cluster["web1"].run("supervisorctl", "restart", "consul")
-    gone = reader.wait(lambda read: read.answer == without(everyone, "web1"), "the session to end", began)
+    cluster["web1"].run("supervisorctl", "stop", "consul")
+    try:
+        wait_for(lambda: has_left(leader, "web1"), 60, "the leader to see web1 leave", every=0.25)
+        gone = reader.wait(lambda read: read.answer == without(everyone, "web1"), "the session to end", began)
+        assert "web1" not in [node["Node"] for node in leader.consul("GET", "catalog/nodes")]
+    finally:
+        cluster["web1"].run("supervisorctl", "start", "consul")
     back = reader.wait(lambda read: read.answer == everyone, "web1 to return", gone.end)
 
     wait_for(lambda: cluster.values() == values, TTL, "every key to return", every=0.5)

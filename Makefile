@@ -7,7 +7,7 @@ SALT_3008 := salt==3008.4 saltext-consul
 PYTHON_3006 ?= $(PYTHON)
 PYTHON_3008 ?= $(PYTHON)
 SALTS := $(TOOLS)/salt3006/.installed $(TOOLS)/salt3008/.installed
-RELEASE := 35fd971
+RELEASE := 743639b
 
 # Python keeps what it compiles, and not in Salt's folders, which Salt's loader lists many times for each job.
 unexport PYTHONDONTWRITEBYTECODE

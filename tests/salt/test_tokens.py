@@ -14,8 +14,9 @@ PREFIX = "granted"
 KEEP_CURRENT = """
 import sys, salt.config
 sys.path.append(sys.argv[1] + "/var/cache/salt/master/extmods/utils")
-from consul_mine_salt import node, tokens
-tokens.keep_current(node.Node(salt.config.master_config(sys.argv[1] + "/master"), {}, {}, is_runner=True))
+from consul_mine_salt import node
+from consul_mine_salt.tokens import grants
+grants.keep_current(node.Node(salt.config.master_config(sys.argv[1] + "/master"), {}, {}, is_runner=True))
 """
 
 

@@ -1,6 +1,6 @@
 """The engine's events, while the master is away and across a restart."""
 
-from consul_mine_salt.outbox import Outbox
+from consul_mine_salt.events.outbox import Outbox
 
 
 def hosts(*ids):

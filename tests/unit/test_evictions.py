@@ -6,9 +6,9 @@ import os
 import pytest
 import salt.config
 
-from consul_mine_salt import evictions, presence
 from consul_mine_salt.errors import MineError
-from consul_mine_salt.ledger import Ledger
+from consul_mine_salt.master import evictions, presence
+from consul_mine_salt.master.ledger import Ledger
 from consul_mine_salt.node import Node
 
 
@@ -116,7 +116,7 @@ def test_a_readmitted_host_is_not_evicted_again(master):
 
 def test_a_token_is_revoked_once(master, monkeypatch):
     revoked = []
-    monkeypatch.setattr(evictions.tokens, "revoke", lambda _, ids: revoked.append(ids))
+    monkeypatch.setattr(evictions.grants, "revoke", lambda _, ids: revoked.append(ids))
     delete(master, "a")
     evictions.revoke_tokens(master.node)
     evictions.revoke_tokens(master.node)

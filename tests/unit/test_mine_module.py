@@ -37,7 +37,7 @@ def load(make_node):
 
 @pytest.fixture
 def no_helpers(monkeypatch):
-    monkeypatch.setitem(sys.modules, "consul_mine_salt.upgrade", None)
+    monkeypatch.setitem(sys.modules, "consul_mine_salt.reloading", None)
 
 
 @pytest.fixture
@@ -85,7 +85,7 @@ def test_a_sync_replaces_the_helpers_of_a_running_daemon(tmp_path):
     daemon = """
 import os, pathlib, time
 def load():
-    from consul_mine_salt.upgrade import forget_replaced_modules
+    from consul_mine_salt.reloading import forget_replaced_modules
     forget_replaced_modules()
     from consul_mine_salt import probe
     return probe

@@ -2,10 +2,10 @@
 
 import pytest
 
-from consul_mine_salt import definitions
-from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import MineError
-from consul_mine_salt.minion_report import MinionReport
+from consul_mine_salt.publishing import definitions
+from consul_mine_salt.publishing.entry import Entry
+from consul_mine_salt.publishing.minion_report import MinionReport
 
 FUNCTIONS = {
     "test.arg": lambda *args, **kwargs: [args, kwargs],

@@ -8,7 +8,7 @@ import pytest
 from salt.utils.mine import wrap_acl_structure
 
 from consul_mine_salt import stock
-from consul_mine_salt.minions import Return
+from consul_mine_salt.master.minions import Return
 from consul_mine_salt.moving import copying, verdict
 from consul_mine_salt.moving import minion as on_minion
 from consul_mine_salt.moving.fleet import Fleet, Minion, Options, Published, Reply

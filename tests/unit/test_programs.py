@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from consul_mine_salt import durations, failures, programs
+from consul_mine_salt import failures, options, programs
 from consul_mine_salt.errors import MineError, NeedsMaster, ProgramFailed, TooOld
 
 
@@ -86,10 +86,10 @@ def test_the_nearest_token_wins(make_node, monkeypatch, options, extra, token, f
 
 @pytest.mark.parametrize("text", [90, 90.0, "90", " 90s", "1m30s", "1m 30s", "1.5m", "1 minute 30000ms"])
 def test_durations_read_as_the_flags_do(text):
-    assert durations.seconds("wait", text) == 90
+    assert options.seconds("wait", text) == 90
 
 
 @pytest.mark.parametrize("text", ["", "soon", -1, True, "1m30", "5x", "nan", "1e30", "999w"])
 def test_a_bad_duration_is_named(text):
     with pytest.raises(MineError, match="wait is"):
-        durations.seconds("wait", text)
+        options.seconds("wait", text)

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from consul_mine_salt import programs, read, stock
+from consul_mine_salt import stock
 from consul_mine_salt.errors import MineError, NeedsMaster
-from consul_mine_salt.question import Question
-from consul_mine_salt.rules import Rules
+from consul_mine_salt.reading import query, read
+from consul_mine_salt.reading.question import Question
+from consul_mine_salt.reading.rules import Rules
 
 
 @pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def runs(monkeypatch):
         values, restricted = dict.fromkeys(names, {"web1": [], "web2": [2]}), dict.fromkeys(names, [])
         return json.dumps({"values": values, "restricted": restricted, "warnings": []})
 
-    monkeypatch.setattr(programs, "run", run)
+    monkeypatch.setattr(query, "run", run)
     return seen
 
 

@@ -5,8 +5,9 @@ import time
 
 import pytest
 
-from consul_mine_salt import programs, service
+from consul_mine_salt import programs
 from consul_mine_salt.errors import MineError, TooOld
+from consul_mine_salt.publishing import service
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 """What the master puts together for `consul-mine grant`."""
 
-from consul_mine_salt.token_needs import combine, uses_only
-from consul_mine_salt.token_store import TokenStore, digest
+from consul_mine_salt.tokens.needs import combine, uses_only
+from consul_mine_salt.tokens.store import TokenStore, digest
 
 
 def test_every_place_in_pillar_that_names_a_function_or_grain_counts():

@@ -7,17 +7,11 @@ import logging
 import os
 import shutil
 import subprocess
-import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from consul_mine_salt import durations, failures
+from consul_mine_salt import failures, options
 from consul_mine_salt.errors import MineError, ProgramFailed
-from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question
 
 log = logging.getLogger(__name__)
 
@@ -40,56 +34,9 @@ _CREDENTIALS = (
 )
 
 
-@dataclass(frozen=True)
-class Report:
-    """Consul's answer, by function. `restricted` names the hosts whose value only the master has."""
-
-    values: dict[str, dict[str, Any]]
-    restricted: dict[str, list[str]]
-
-    @classmethod
-    def parse(cls, text: str) -> Report:
-        report = json.loads(text)
-        for warning in report["warnings"]:
-            log.warning("%s: %s", QUERY, warning)
-        return cls(report["values"], report["restricted"])
-
-
-def report(
-    node: Node, question: Question, minimum: MinHosts, nodegroups: Mapping[str, Any] | None = None
-) -> Report:
-    with question_arguments(question, nodegroups) as arguments:
-        words = [*minimum.flags(), *arguments]
-        return Report.parse(run(node, QUERY, "get", words, question.target_text, wait=minimum.time_left))
-
-
-def live_hosts(node: Node) -> set[str]:
-    return set(json.loads(run(node, QUERY, "hosts", ["--min-hosts=0"])))
-
-
 def tell_agent(node: Node, subcommand: str, *arguments: str, document: object = None) -> None:
     """Returns once Consul has the change."""
     run(node, AGENT, subcommand, arguments, "" if document is None else json.dumps(document))
-
-
-@contextmanager
-def question_arguments(question: Question, nodegroups: Mapping[str, Any] | None) -> Iterator[list[str]]:
-    """The last words of `get` or `watch`."""
-    with target_arguments(question, nodegroups) as target:
-        yield ["--out=report", *question.scope.flags(), *target, ",".join(question.functions)]
-
-
-@contextmanager
-def target_arguments(question: Question, nodegroups: Mapping[str, Any] | None) -> Iterator[list[str]]:
-    """The target itself goes on stdin, which takes more than a command line does."""
-    words = [f"--tgt-type={question.tgt_type}", "--", "-"]
-    if not nodegroups:
-        yield words
-        return
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".json") as file:
-        json.dump({"nodegroups": dict(nodegroups)}, file, ensure_ascii=False)
-        file.flush()
-        yield [f"--nodegroups={file.name}", *words]
 
 
 def locate(program: str) -> str:
@@ -101,14 +48,14 @@ def locate(program: str) -> str:
 
 def environment(node: Node, extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """Salt's environment, then its options, then `extra`. Any user could read them on a command line."""
-    options = {
+    given = {
         "CONSUL_HTTP_ADDR": node.option("consul.url") or node.option("consul:url"),
         "CONSUL_MINE_PREFIX": node.option("consul_mine:prefix") or node.option("consul_mine:agent:prefix"),
         "CONSUL_MINE_STATE_DIR": node.option("consul_mine:state_dir"),
         **_credential(node),
     }
     env = dict(os.environ)
-    for layer in (options, extra or {}):
+    for layer in (given, extra or {}):
         settings = {name: str(value) for name, value in layer.items() if value}
         # The programs prefer a token file, so one from a lower layer would beat this token.
         if _TOKEN in settings:
@@ -141,7 +88,7 @@ def run(
     wait, which come on top of `consul_mine:timeout`. Its warnings are logged, unless `quiet`.
     """
     timeout = node.option("consul_mine:timeout")
-    seconds = _DEFAULT_TIMEOUT if timeout is None else durations.seconds("consul_mine:timeout", timeout)
+    seconds = _DEFAULT_TIMEOUT if timeout is None else options.seconds("consul_mine:timeout", timeout)
     flags = [] if timeout is None or subcommand in _WITHOUT_TIMEOUT_FLAG else [f"--timeout={timeout}"]
     try:
         done = subprocess.run(

@@ -12,10 +12,10 @@ import salt.fileclient
 import salt.utils.data
 from salt.exceptions import SaltException
 
-from consul_mine_salt import definitions
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import ByFunction, Question
+from consul_mine_salt.publishing import definitions
+from consul_mine_salt.reading.question import ByFunction, Question
 
 
 def module(node: Node) -> Any:

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from consul_mine_salt.moving.finding import Finding, note, problem
 from consul_mine_salt.moving.fleet import Fleet, Minion, Published
-from consul_mine_salt.values import plain
+from consul_mine_salt.publishing.values import plain
 
 # Two runs of these never agree.
 _EVER_CHANGING = ("status.*", "disk.*", "ps.*")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from consul_mine_salt.minions import Return
+from consul_mine_salt.master.minions import Return
 from consul_mine_salt.moving.finding import listing, printable
 from consul_mine_salt.moving.fleet import Fleet
 

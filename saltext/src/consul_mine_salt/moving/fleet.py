@@ -8,7 +8,7 @@ from typing import Any
 
 from salt.utils.mine import MINE_ITEM_ACL_ID
 
-from consul_mine_salt import definitions
+from consul_mine_salt.publishing import definitions
 
 
 @dataclass(frozen=True)

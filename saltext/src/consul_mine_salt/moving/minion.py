@@ -7,14 +7,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from consul_mine_salt import agentless, definitions, programs, stock
-from consul_mine_salt.entry import Entry
+from consul_mine_salt import programs, stock
 from consul_mine_salt.errors import MineError, ProgramFailed
-from consul_mine_salt.min_hosts import NO_MINIMUM
 from consul_mine_salt.moving.fleet import Options
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question
-from consul_mine_salt.rules import Rules
+from consul_mine_salt.publishing import definitions
+from consul_mine_salt.publishing.entry import Entry
+from consul_mine_salt.reading import agentless, query
+from consul_mine_salt.reading.min_hosts import NO_MINIMUM
+from consul_mine_salt.reading.question import Question
+from consul_mine_salt.reading.rules import Rules
 
 
 def options_of(node: Node) -> Options:
@@ -32,7 +34,7 @@ def options_of(node: Node) -> Options:
 def describe(node: Node) -> dict[str, Any]:
     options = options_of(node)
     try:
-        programs.report(node, Question([node.id], "list", ["test.ping"]), NO_MINIMUM)
+        query.report(node, Question([node.id], "list", ["test.ping"]), NO_MINIMUM)
         _agents_functions(node)
     except MineError as error:
         return {"options": asdict(options), "error": str(error)}

@@ -7,11 +7,13 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from consul_mine_salt import many, minions, programs
+from consul_mine_salt import programs
+from consul_mine_salt.master import minions
+from consul_mine_salt.moving import batches
 from consul_mine_salt.moving.fleet import Fleet, Minion, Options, Published, Reply
 from consul_mine_salt.moving.minion import options_of
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question, Scope
+from consul_mine_salt.reading.question import Question, Scope
 
 
 def fleet(node: Node, tgt: object = "*", tgt_type: str = "glob") -> Fleet:
@@ -55,7 +57,7 @@ def _reply(returned: minions.Return) -> Reply:
 def _published(node: Node, presence: dict[str, Any], scope: Scope) -> dict[str, Published]:
     grains = _query(node, "grains", *scope.flags(), "*")
     names = {name for found in presence.values() for name in found["functions"]}
-    report = many.report(node, Question("*", "glob", sorted(names), scope=scope))
+    report = batches.report(node, Question("*", "glob", sorted(names), scope=scope))
     values: dict[str, dict[str, Any]] = defaultdict(dict)
     markers = defaultdict(set)
     for name in report.values:

@@ -26,11 +26,12 @@ import salt.utils.event
 import salt.version
 from salt.exceptions import SaltException
 
-from consul_mine_salt import changes, durations
+from consul_mine_salt import options
 from consul_mine_salt.errors import MineError
+from consul_mine_salt.events import changes
+from consul_mine_salt.events.outbox import Outbox
+from consul_mine_salt.events.watch import Watch
 from consul_mine_salt.node import Node
-from consul_mine_salt.outbox import Outbox
-from consul_mine_salt.watch import Watch
 
 __opts__: dict[str, Any]
 __salt__: dict[str, Any]
@@ -48,7 +49,7 @@ def start(watches: Mapping[str, object] | None = None, restart_delay: str | floa
     """
     if not watches or not isinstance(watches, Mapping):
         raise MineError("the consul_mine engine needs `watches`, a mapping of names to {tgt, fun}")
-    delay = durations.seconds("restart_delay", restart_delay)
+    delay = options.seconds("restart_delay", restart_delay)
     node = _node()
     running = [Watch(node, name, settings) for name, settings in watches.items()]
     folder = Path(node.opts["cachedir"], "consul_mine", "watches")

@@ -18,11 +18,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from consul_mine_salt import evictions, programs, settings
+from consul_mine_salt import options, programs
 from consul_mine_salt.errors import MineError
-from consul_mine_salt.keeper import Keeper
+from consul_mine_salt.master import evictions
+from consul_mine_salt.master.keeper import Keeper
 from consul_mine_salt.node import Node
-from consul_mine_salt.tokens import keep_current
+from consul_mine_salt.tokens.grants import keep_current
 
 __opts__: dict[str, Any]
 __salt__: dict[str, Any]
@@ -50,10 +51,10 @@ def start(
     if not isinstance(keep, (str, type(None))):
         raise MineError(f"keep is {keep!r}; give one compound target as text, such as 'ca* or G@role:db'")
     env = {"CONSUL_HTTP_TOKEN_FILE": token_file} if token_file else {}
-    options = {"forget-after": forget_after, "keep": keep, "listen": listen, "nodegroups": _nodegroups(node)}
-    flags = [f"--{name}={value}" for name, value in options.items() if value is not None]
+    given = {"forget-after": forget_after, "keep": keep, "listen": listen, "nodegroups": _nodegroups(node)}
+    flags = [f"--{name}={value}" for name, value in given.items() if value is not None]
     keeper = Keeper(flags, programs.environment(node, env))
-    if settings.boolean("tokens", tokens):
+    if options.boolean("tokens", tokens):
         # Many policies take minutes to renew, and no eviction is to wait for that.
         threading.Thread(target=_look_after_tokens, args=(node,), daemon=True).start()
     duties = {

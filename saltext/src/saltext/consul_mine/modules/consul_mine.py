@@ -8,16 +8,19 @@ from typing import Any
 
 import salt.utils.args
 
-from consul_mine_salt.upgrade import forget_replaced_modules
+from consul_mine_salt.reloading import forget_replaced_modules
 
 forget_replaced_modules()
 
-from consul_mine_salt import read, service, stock, token_needs
-from consul_mine_salt.entry import Entry
+from consul_mine_salt import stock
 from consul_mine_salt.errors import retcode_on_failure
 from consul_mine_salt.moving import minion
 from consul_mine_salt.node import Node
-from consul_mine_salt.write import Writer
+from consul_mine_salt.publishing import service
+from consul_mine_salt.publishing.entry import Entry
+from consul_mine_salt.publishing.write import Writer
+from consul_mine_salt.reading import read
+from consul_mine_salt.tokens import needs as token_needs
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]

@@ -25,15 +25,16 @@ from typing import Any
 from salt.exceptions import CommandExecutionError
 
 try:
-    from consul_mine_salt.upgrade import forget_replaced_modules
+    from consul_mine_salt.reloading import forget_replaced_modules
 
     forget_replaced_modules()
 
-    from consul_mine_salt import agentless, read, stock
-    from consul_mine_salt.entry import Entry
+    from consul_mine_salt import stock
     from consul_mine_salt.errors import retcode_on_failure
     from consul_mine_salt.node import Mode, Node
-    from consul_mine_salt.write import Writer
+    from consul_mine_salt.publishing.entry import Entry
+    from consul_mine_salt.publishing.write import Writer
+    from consul_mine_salt.reading import agentless, read
 
     _MISSING = None
 except Exception as error:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from consul_mine_salt.token_store import TokenStore
+from consul_mine_salt.tokens.store import TokenStore
 
 __opts__: dict[str, Any]
 

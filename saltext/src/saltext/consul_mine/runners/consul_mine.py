@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from consul_mine_salt import evictions, many, minions, programs, read, settings, tokens
-from consul_mine_salt import presence as host_presence
-from consul_mine_salt.compare import acl_warnings, differences
+from consul_mine_salt import options
 from consul_mine_salt.errors import MineError, retcode_on_failure
-from consul_mine_salt.moving import copying, survey, verdict
+from consul_mine_salt.master import evictions, minions
+from consul_mine_salt.master import presence as host_presence
+from consul_mine_salt.master.runner_errors import failing_the_caller
+from consul_mine_salt.moving import batches, copying, survey, verdict
+from consul_mine_salt.moving.compare import acl_warnings, differences
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question, parse_target
-from consul_mine_salt.runner_errors import failing_the_caller
+from consul_mine_salt.reading import query, read
+from consul_mine_salt.reading.question import Question, parse_target
+from consul_mine_salt.tokens import grants
 
 __context__: dict[str, Any]
 __opts__: dict[str, Any]
@@ -130,7 +133,7 @@ def grant(
         salt-run consul_mine.grant 'web*' test=True
     """
     with retcode_on_failure(__context__):
-        return tokens.grant(_node(), tgt, tgt_type, names=names, rotate=rotate, retire=retire, test=test)
+        return grants.grant(_node(), tgt, tgt_type, names=names, rotate=rotate, retire=retire, test=test)
 
 
 def revoke(minion: object, test: bool = False) -> dict[str, Any]:
@@ -143,7 +146,7 @@ def revoke(minion: object, test: bool = False) -> dict[str, Any]:
         salt-run consul_mine.revoke web1
     """
     with retcode_on_failure(__context__):
-        return tokens.revoke(_node(), minion, test=test)
+        return grants.revoke(_node(), minion, test=test)
 
 
 def check(accept: object = None, full: bool = False) -> dict[str, Any]:
@@ -162,7 +165,7 @@ def check(accept: object = None, full: bool = False) -> dict[str, Any]:
         salt-run consul_mine.check
     """
     with retcode_on_failure(__context__):
-        accepted, full = settings.names("accept", accept), settings.boolean("full", full)
+        accepted, full = options.names("accept", accept), options.boolean("full", full)
         result = verdict.of(survey.fleet(_node()), accepted, full)
     return _failing(result) if result["problems"] else result
 
@@ -182,7 +185,7 @@ def copy(
         salt-run consul_mine.copy names=ca_cert test=True
     """
     with retcode_on_failure(__context__):
-        node, listed, test = _node(), settings.names("names", names), settings.boolean("test", test)
+        node, listed, test = _node(), options.names("names", names), options.boolean("test", test)
         fleet = survey.fleet(node, *parse_target(tgt, tgt_type))
         if not fleet.minions:
             raise MineError(f"no minion matches {tgt!r}")
@@ -220,7 +223,7 @@ def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> di
 
 
 def _differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[str, Any]:
-    agents = programs.live_hosts(node)
+    agents = query.live_hosts(node)
     cached = minions.cached_mines(node, tgt, tgt_type)
     functions = sorted({function for mine in cached.values() for function in mine})
     # With nothing to compare, a broken target must still be an error.
@@ -229,10 +232,10 @@ def _differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[st
         if fun
         else Question(*parse_target(tgt, tgt_type), functions or ["test.ping"])
     )
-    consul = many.report(node, question)
+    consul = batches.report(node, question)
     answering = minions.answering(node, tgt, tgt_type) if cached else set()
     if fun:
         cached = {
             host: {f: mine[f] for f in question.functions if f in mine} for host, mine in cached.items()
         }
-    return differences(cached, answering, agents, consul if fun or functions else programs.Report({}, {}))
+    return differences(cached, answering, agents, consul if fun or functions else query.Report({}, {}))

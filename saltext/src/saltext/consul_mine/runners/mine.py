@@ -13,13 +13,14 @@ import salt.utils.data
 from salt.exceptions import CommandExecutionError
 
 try:
-    from consul_mine_salt.upgrade import forget_replaced_modules
+    from consul_mine_salt.reloading import forget_replaced_modules
 
     forget_replaced_modules()
 
-    from consul_mine_salt import minions, read
+    from consul_mine_salt.master import minions
+    from consul_mine_salt.master.runner_errors import failing_the_caller
     from consul_mine_salt.node import Mode, Node
-    from consul_mine_salt.runner_errors import failing_the_caller
+    from consul_mine_salt.reading import read
 
     _CANNOT_LOAD = None
 except Exception as error:

@@ -8,17 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from consul_mine_salt.upgrade import forget_replaced_modules
+from consul_mine_salt.reloading import forget_replaced_modules
 
 forget_replaced_modules()
 
-from consul_mine_salt import published, read, service
-from consul_mine_salt.entry import Entry
 from consul_mine_salt.errors import MineError
-from consul_mine_salt.min_hosts import MinHosts
 from consul_mine_salt.node import Node
-from consul_mine_salt.question import Question
-from consul_mine_salt.write import Writer
+from consul_mine_salt.publishing import published, service
+from consul_mine_salt.publishing.entry import Entry
+from consul_mine_salt.publishing.write import Writer
+from consul_mine_salt.reading import read
+from consul_mine_salt.reading.min_hosts import MinHosts
+from consul_mine_salt.reading.question import Question
 
 __context__: dict[str, Any]
 __grains__: dict[str, Any]

@@ -1,0 +1,1 @@
+"""Firing a Salt event when an answer changes."""

@@ -1,0 +1,1 @@
+"""What runs only on the master: its keys, its minions and the keeper."""

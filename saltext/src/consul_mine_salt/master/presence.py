@@ -1,0 +1,37 @@
+"""Each host's state, for the runners."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from consul_mine_salt import programs, stock
+from consul_mine_salt.errors import NeedsMaster
+from consul_mine_salt.master import minions
+from consul_mine_salt.node import Node
+from consul_mine_salt.reading import query
+from consul_mine_salt.reading.question import Question, Scope, parse_target
+
+_WITH_AN_AGENT = ("up", "drained", "unready")
+
+
+def of_target(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
+    try:
+        return _ask(node, tgt, tgt_type)
+    except NeedsMaster:
+        matched = set(minions.matching(node, tgt, tgt_type, greedy=False))
+    return {host: presence for host, presence in _ask(node, "*", "glob").items() if host in matched}
+
+
+def running(node: Node, tgt: object, tgt_type: str) -> list[str]:
+    hosts = of_target(node, tgt, tgt_type)
+    return sorted(host for host, presence in hosts.items() if presence["state"] in _WITH_AN_AGENT)
+
+
+def _ask(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
+    question = Question(*parse_target(tgt, tgt_type), functions=[])
+    scope = Scope.of(node, strict=None, datacenter=None, allow_partial=None, skip_empty=None)
+    flags = ["--min-hosts=0", "--out=json", *scope.flags()]
+    with query.target_arguments(question, stock.nodegroups(node, question)) as target:
+        text = programs.run(node, programs.QUERY, "presence", [*flags, *target], question.target_text)
+    return dict(json.loads(text))

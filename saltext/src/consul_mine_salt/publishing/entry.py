@@ -1,0 +1,101 @@
+"""One name in a host's mine: the call behind it, and what each of the two stores is given."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import salt.utils.args
+import salt.utils.mine
+
+from consul_mine_salt.errors import MineError
+from consul_mine_salt.node import Node
+from consul_mine_salt.publishing import definitions
+from consul_mine_salt.publishing.values import plain
+
+log = logging.getLogger(__name__)
+
+# The agent runs these itself whenever an interface changes.
+NATIVE = frozenset(
+    f"network.{name}"
+    for name in ("ip_addrs", "ip_addrs6", "interfaces", "interface_ip", "get_hostname", "get_fqdn")
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    function: str
+    args: Sequence[Any] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    allow_tgt: Any = None
+    allow_tgt_type: str | None = None
+    value: Any = None
+    error: str | None = None
+
+    @classmethod
+    def from_definition(cls, name: str, definition: object) -> Entry:
+        """An item of `mine_functions`."""
+        function, args, kwargs, acl = salt.utils.mine.parse_function_definition(copy.deepcopy(definition))
+        return cls(str(name), function or name, args, kwargs, **acl)
+
+    @classmethod
+    def from_send(cls, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Entry:
+        """The arguments of `mine.send`."""
+        # A mapping among the arguments holds keyword arguments. An allow_tgt there must count too.
+        named = {key: value for arg in args if isinstance(arg, dict) for key, value in arg.items()}
+        rest = salt.utils.args.clean_kwargs(**{**named, **kwargs})
+        function = rest.pop("mine_function", None) or name
+        allow_tgt, allow_tgt_type = rest.pop("allow_tgt", None), rest.pop("allow_tgt_type", None)
+        positional = [arg for arg in args if not isinstance(arg, dict)]
+        return cls(str(name), function, positional, rest, allow_tgt, allow_tgt_type)
+
+    def run(self, node: Node) -> Entry:
+        """This entry with its value, or its error. A name that is no function may be an alias."""
+        if self.function == self.name and self.function not in node.functions:
+            try:
+                definition = definitions.configured(node).get(self.name)
+            except MineError as error:
+                return replace(self, error=str(error))
+            return self._over(Entry.from_definition(self.name, definition))._call(node)
+        return self._call(node)
+
+    def _over(self, alias: Entry) -> Entry:
+        """The alias's call, with any arguments of this one in place of its own."""
+        acl = self if self.allow_tgt else alias
+        kwargs = {**alias.kwargs, **self.kwargs}
+        return Entry(
+            self.name, alias.function, self.args or alias.args, kwargs, acl.allow_tgt, acl.allow_tgt_type
+        )
+
+    def _call(self, node: Node) -> Entry:
+        if self.function not in node.functions:
+            return replace(self, error=f"Salt has no function {self.function}")
+        try:
+            # Salt's call_function refuses an optional argument by position, as in `network.ip_addrs: [eth0]`.
+            value = node.functions[self.function](*self.args, **self.kwargs)
+        except Exception as error:
+            log.debug("The mine function %s failed", self.name, exc_info=True)
+            return replace(self, error=f"{type(error).__name__}: {error}")
+        return replace(self, value=value)
+
+    def for_master(self) -> Any:
+        if self.allow_tgt:
+            return salt.utils.mine.wrap_acl_structure(self.value, self.allow_tgt, self.allow_tgt_type)
+        return self.value
+
+    def for_agent(self, hand_over: bool, master_only: bool = False) -> dict[str, Any]:
+        """An item of the agent's `import`. With `hand_over`, a call that the agent can make is left to it."""
+        if self.allow_tgt or master_only:
+            return {"function": self.function, "restricted": True}
+        call: dict[str, Any] = {"function": self.function}
+        try:
+            call.update(args=plain(self.args), kwargs=plain(self.kwargs))
+            if hand_over and self.function in NATIVE:
+                return call
+            return {**call, "error": self.error} if self.error else {**call, "value": plain(self.value)}
+        except ValueError as error:
+            return {**call, "error": str(error)}

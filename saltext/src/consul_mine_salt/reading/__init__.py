@@ -1,0 +1,1 @@
+"""Answering `mine.get`."""

@@ -1,0 +1,1 @@
+"""A Consul token for each minion."""

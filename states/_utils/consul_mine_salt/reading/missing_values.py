@@ -1,0 +1,1 @@
+../../../../saltext/src/consul_mine_salt/reading/missing_values.py

@@ -3,15 +3,15 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 
 use crate::{Failure, Kind, json_line, note};
 
-/// A variable rather than a flag, so that a caller can set it for programs too old to know it.
+/// A variable rather than a flag, so that it also covers an error in the flags.
 const ERROR_FORM: &str = "CONSUL_MINE_ERRORS";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Exit {
     No = 1,

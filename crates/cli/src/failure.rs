@@ -30,7 +30,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "Stated", from = "Stated")]
+#[serde(into = "Stated")]
 pub struct Failure {
     pub kind: Kind,
     pub message: String,
@@ -53,29 +53,16 @@ impl Display for Failure {
 }
 
 /// A failure as the agent states it, on its socket and in `status --out json`.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize)]
 struct Stated {
     exit: Exit,
-    /// An agent from before kinds, which still runs during an upgrade, gives the exit code alone.
-    kind: Option<Kind>,
+    kind: Kind,
     message: String,
 }
 
 impl From<Failure> for Stated {
     fn from(Failure { kind, message }: Failure) -> Self {
-        Self { exit: kind.into(), kind: Some(kind), message }
-    }
-}
-
-impl From<Stated> for Failure {
-    fn from(Stated { exit, kind, message }: Stated) -> Self {
-        let kind = kind.unwrap_or(match exit {
-            Exit::No => Kind::No,
-            Exit::Usage => Kind::Usage,
-            Exit::Unavailable => Kind::Unavailable,
-            Exit::Denied => Kind::Denied,
-        });
-        Self { kind, message }
+        Self { exit: kind.into(), kind, message }
     }
 }
 
@@ -107,7 +94,7 @@ impl From<Error> for Failure {
             Error::Unreachable { .. } | Error::NotConsul { .. } | Error::NotBase64 { .. } => {
                 (Kind::Unavailable, "Check that Consul runs there, and CONSUL_HTTP_ADDR or --consul-addr")
             }
-            Error::Unavailable { text, .. } if text.contains("Missing node registration") => (
+            _ if error.is_node_missing() => (
                 Kind::Unavailable,
                 "The session's node is not in Consul's catalog. Check that this host's Consul client has \
                  joined and may register its node, or that session_node names a node that exists",

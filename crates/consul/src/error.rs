@@ -89,6 +89,11 @@ impl Error {
         matches!(self, Self::Denied { text, .. } if text.contains("ACL not found"))
     }
 
+    /// Whether a session was refused because its node is not in the catalog.
+    pub fn is_node_missing(&self) -> bool {
+        matches!(self, Self::Unavailable { text, .. } if text.contains("Missing node registration"))
+    }
+
     /// Whether a write failed because its session is gone.
     pub fn is_session_gone(&self) -> bool {
         match self {

@@ -1,4 +1,4 @@
-//! Sessions that delete their keys when they end.
+//! Sessions that delete their keys when they end, and the catalog nodes that they belong to.
 
 use std::fmt;
 use std::time::Duration;
@@ -28,6 +28,14 @@ pub struct SessionSpec {
     pub ttl_ms: u64,
     /// The catalog node that owns the session. By default, that of the Consul agent we talk to.
     pub node: Option<String>,
+}
+
+/// What Consul says of a session.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct SessionInfo {
+    pub name: String,
+    pub node: String,
 }
 
 impl SessionSpec {
@@ -62,7 +70,7 @@ impl Client {
     }
 
     /// False when the server does not know the session. One that has just restarted says so of a live
-    /// session too, so ask [`Self::has_session`] before giving it up.
+    /// session too, so ask [`Self::session`] before giving it up.
     pub async fn renew_session(&self, id: &SessionId) -> Result<bool, Error> {
         let request = self.request(Method::PUT, &format!("session/renew/{id}")).timeout(RENEW_DEADLINE);
         let reply = self.send(request, "renewing the session").await?;
@@ -72,12 +80,12 @@ impl Client {
         Ok(!reply.json::<Vec<IgnoredAny>>().await?.is_empty())
     }
 
-    /// Whether the session exists, by a consistent read. One that the token may not read looks missing.
-    pub async fn has_session(&self, id: &SessionId) -> Result<bool, Error> {
+    /// By a consistent read. A session that the token may not read looks missing.
+    pub async fn session(&self, id: &SessionId) -> Result<Option<SessionInfo>, Error> {
         let request =
             self.request(Method::GET, &format!("session/info/{id}?consistent")).timeout(RENEW_DEADLINE);
-        let found: Option<Vec<IgnoredAny>> = self.send(request, "reading the session").await?.json().await?;
-        Ok(found.is_some_and(|sessions| !sessions.is_empty()))
+        let found: Option<Vec<SessionInfo>> = self.send(request, "reading the session").await?.json().await?;
+        Ok(found.and_then(|sessions| sessions.into_iter().next()))
     }
 
     /// Ends the session, and with it its keys. One that is gone already is no error.
@@ -89,5 +97,20 @@ impl Client {
             Err(Error::Unavailable { text, .. }) if text.contains("Unknown session") => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// Makes a node that no Consul agent owns, so that no agent's leave ends its sessions. A node that exists is
+    /// left as it is.
+    pub async fn register_node(&self, name: &str) -> Result<(), Error> {
+        // Consul demands an address. Nothing connects to it.
+        let node = json!({"Node": name, "Address": "127.0.0.1", "SkipNodeUpdate": true});
+        let request = self.request(Method::PUT, "catalog/register").body(node.to_string());
+        self.send(request, &format!("registering the node {name}")).await?.json::<bool>().await.map(drop)
+    }
+
+    /// Removes a node, which ends all its sessions. One that is gone already is no error.
+    pub async fn deregister_node(&self, name: &str) -> Result<(), Error> {
+        let request = self.request(Method::PUT, "catalog/deregister").body(json!({"Node": name}).to_string());
+        self.send(request, &format!("removing the node {name}")).await?.json::<bool>().await.map(drop)
     }
 }

@@ -48,6 +48,9 @@ impl<'a> From<&Op<'a>> for WireOp<'a> {
                 let value = Some(STANDARD.encode(value));
                 Self { verb: "lock", key, value, flags: Some(flags), session: Some(session), index: None }
             }
+            Op::Unlock { key, value, flags, session } => {
+                Self { verb: "unlock", ..Self::from(&Op::Lock { key, value, flags, session }) }
+            }
             Op::Set { key, value, flags } => {
                 let value = Some(STANDARD.encode(value));
                 Self { verb: "set", key, value, flags: Some(flags), ..Self::default() }

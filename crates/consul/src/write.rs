@@ -15,6 +15,8 @@ const OP_OVERHEAD_BYTES: usize = 272;
 pub enum Op<'a> {
     /// Sets a key and holds it, unless another session does.
     Lock { key: &'a str, value: &'a [u8], flags: u64, session: &'a SessionId },
+    /// Sets a key and lets go of it. Fails unless this session holds it.
+    Unlock { key: &'a str, value: &'a [u8], flags: u64, session: &'a SessionId },
     /// Sets a key, whoever holds it. The holder stays.
     Set { key: &'a str, value: &'a [u8], flags: u64 },
     /// Deletes a key, whoever holds it.

@@ -48,7 +48,7 @@ impl Store for Client {
     }
 
     async fn has_session(&self, id: &SessionId) -> Result<bool, Error> {
-        self.has_session(id).await
+        Ok(self.session(id).await?.is_some())
     }
 
     async fn destroy_session(&self, id: &SessionId) -> Result<(), Error> {

@@ -88,7 +88,9 @@ impl From<&Op<'_>> for OwnedOp {
             Op::Lock { key, value, flags, session } => {
                 Self::Put(key.into(), stored(value, flags, Some(session.clone())))
             }
-            Op::Set { key, value, flags } => Self::Put(key.into(), stored(value, flags, None)),
+            Op::Unlock { key, value, flags, .. } | Op::Set { key, value, flags } => {
+                Self::Put(key.into(), stored(value, flags, None))
+            }
             Op::Delete { key } => Self::Delete(key.into()),
             Op::DeleteTree { prefix } => Self::DeleteTree(prefix.into()),
             Op::Check { key, index } => Self::Check(key.into(), index),

@@ -4,52 +4,57 @@ import json
 
 import pytest
 
-from consul_mine_salt import failures, options, programs
-from consul_mine_salt.errors import MineError, NeedsMaster, ProgramFailed, TooOld
+from consul_mine_salt import options, programs
+from consul_mine_salt.errors import MineError, NeedsMaster, ProgramFailed
 
 
-def failure(status, stderr):
-    return failures.of_program("consul-mine", status, stderr, "")
+@pytest.fixture
+def failure(make_node, fake_program, tmp_path):
+    """What running a program raises, given its version and how it fails."""
+
+    def run(status, stderr, version="0.3.0"):
+        (tmp_path / "said").write_text(stderr)
+        fake_program(
+            programs.QUERY,
+            f"""echo "$1" >>{tmp_path}/runs
+            [ "$1" = --version ] && exec echo consul-mine {version}
+            cat {tmp_path}/said >&2; exit {status}""",
+        )
+        with pytest.raises(MineError) as raised:
+            programs.run(make_node(), programs.QUERY, "get", [])
+        return raised.value
+
+    return run
 
 
 def as_json(kind, message):
     return json.dumps({"kind": kind, "message": message}) + "\n"
 
 
-def test_the_kind_decides_and_the_wording_does_not():
+def test_the_kind_decides_and_the_wording_does_not(failure):
     assert isinstance(failure(2, as_json("needs_master", "any words")), NeedsMaster)
     assert type(failure(2, as_json("usage", "no group `needs the Salt master`"))) is ProgramFailed
     denied = failure(4, "a warning\n" + as_json("denied", "no"))
     assert (denied.kind, str(denied)) == ("denied", "a warning\nconsul-mine: error: no")
 
 
-def test_a_released_program_is_read_by_its_phrase_and_exit_code():
-    assert isinstance(failure(2, "consul-mine: error: I@a:b needs the Salt master\n"), NeedsMaster)
-    assert [failure(status, "why").kind for status in (1, 2, 3, 4)] == [
-        "no",
-        "usage",
-        "unavailable",
-        "denied",
-    ]
-    assert str(failure(-9, "")) == "consul-mine ended with status -9"
+def test_a_program_that_says_nothing_is_named(failure):
+    assert str(failure(101, "")) == "consul-mine ended with status 101"
 
 
-@pytest.mark.parametrize(
-    ("said", "lacks"),
-    [
-        ("error: unexpected argument '--include-down' found\n\nUsage: ...", "--include-down"),
-        ("error: unrecognized subcommand 'drain'\n", "drain"),
-        ("consul-mine-agent: error: unknown field `remember`, expected one of `grains`", "remember"),
-    ],
-)
-def test_a_program_that_lacks_a_feature_says_what_to_upgrade(said, lacks):
-    error = failure(2, said)
-    assert isinstance(error, TooOld)
-    assert f"too old for `{lacks}`; upgrade the consul-mine package" in str(error)
+@pytest.mark.parametrize("said", ["error: unexpected argument", as_json("usage", "unexpected argument")])
+def test_an_older_program_gets_one_error_that_names_the_step(failure, said):
+    error = str(failure(2, said, version="0.2.0"))
+    assert "0.2.0 is older than the Salt extension" in error
+    assert "upgrade the consul-mine package" in error
+    assert "unexpected argument" in str(failure(2, said, version="0.10.0"))
 
 
-def test_a_mistyped_config_key_is_not_blamed_on_the_version():
-    assert not isinstance(failure(2, "error: /etc/consul-mine/query.yaml: unknown field `prefx`"), TooOld)
+def test_the_version_is_asked_only_after_a_refusal(failure, make_node, fake_program, tmp_path):
+    failure(3, as_json("unavailable", "no Consul"))
+    fake_program(programs.QUERY, f'echo "$1" >>{tmp_path}/runs')
+    programs.run(make_node(), programs.QUERY, "get", [])
+    assert (tmp_path / "runs").read_text() == "get\nget\n"
 
 
 def test_a_failure_keeps_what_was_printed(make_node, fake_program):

@@ -25,15 +25,6 @@ class NeedsMaster(ProgramFailed):
     """The target uses what Consul does not have: pillar, a range, or a grain that a host withholds."""
 
 
-class TooOld(ProgramFailed):
-    """The installed program lacks a command, flag or key that the call needs."""
-
-    @classmethod
-    def lacking(cls, program: str, feature: str) -> TooOld:
-        advice = "upgrade the consul-mine package on this host, and restart its agent"
-        return cls(f"this {program} is too old for `{feature}`; {advice}", "usage")
-
-
 @contextmanager
 def retcode_on_failure(context: MutableMapping[str, Any]) -> Iterator[None]:
     """Set the job's retcode too, since some releases of Salt exit 0 after an exception."""

@@ -6,10 +6,12 @@ import enum
 import logging
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import salt.utils.data
 
+from consul_mine_salt import options
 from consul_mine_salt.errors import MineError
 
 log = logging.getLogger(__name__)
@@ -45,10 +47,18 @@ class Node:
     def is_masterless(self) -> bool:
         return not self.is_master and self.opts["file_client"] == "local"
 
+    @cached_property
+    def _sources(self) -> tuple[Mapping[str, Any], ...]:
+        """Where options can be set. A misspelt one fails the call, since it may be meant to keep a secret."""
+        of_minion = () if self.is_master else (self.grains, self.pillar, self.pillar.get("master"))
+        found = tuple(source for source in (self.opts, *of_minion) if isinstance(source, Mapping))
+        for source in found:
+            options.check_keys(source.get("consul_mine"))
+        return found
+
     def option(self, key: str) -> Any:
         # config.get parses YAML at each miss, which would be most of the time of a mine.get.
-        sources = (self.opts, self.grains, self.pillar, self.pillar.get("master", {}))
-        if not any(_may_hold(source, key) for source in sources):
+        if not any(_may_hold(source, key) for source in self._sources):
             return None
         if self.is_runner:
             return salt.utils.data.traverse_dict_and_list(self.opts, key)

@@ -1,10 +1,33 @@
-"""Checks of what people type as an option or an argument. `name` says which, for the error."""
+"""The options under `consul_mine:`, and checks of what people type as an option or an argument.
+
+`name` says which option or argument it is, for the error.
+"""
 
 from __future__ import annotations
 
+import difflib
 import re
+from collections.abc import Mapping
 
 from consul_mine_salt.errors import MineError
+
+# Every key that `consul_mine:` may have. states/consul_mine/options.jinja repeats it.
+KNOWN = (
+    # Reaching the mine.
+    *("mode", "prefix", "state_dir", "timeout", "token"),
+    # Publishing.
+    *("master_only", "public_grains", "remember"),
+    # Reading.
+    *("agentless", "allow_partial", "datacenter", "include_down", "live_only"),
+    # The master.
+    *("acl_token", "nodes"),
+    # What the external pillar tells a minion.
+    "from_master",
+    # The formula.
+    *("absent", "agent", "consul_config_dir", "group", "master", "package", "present", "query", "user"),
+    # Its examples.
+    *("haproxy", "hosts", "peers", "rolling_restart"),
+)
 
 _UNITS = {
     0.001: ("ms", "msec", "millis"),
@@ -18,6 +41,16 @@ _SECONDS = {name: length for length, names in _UNITS.items() for name in names}
 _NUMBER = r"[0-9]+(?:\.[0-9]+)?"
 _PART = re.compile(rf"({_NUMBER}) *([a-z]+) *")
 _YEAR = 366 * 86400
+
+
+def check_keys(section: object) -> None:
+    """`section` is what a config, the grains or pillar has under `consul_mine:`."""
+    # Salt also looks inside a list of mappings.
+    for part in section if isinstance(section, list) else [section]:
+        for key in part if isinstance(part, Mapping) else ():
+            if key not in KNOWN:
+                (nearest,) = difflib.get_close_matches(str(key), KNOWN, n=1, cutoff=0)
+                raise MineError(f"consul_mine:{key} is no option; the nearest is consul_mine:{nearest}")
 
 
 def boolean(name: str, value: object) -> bool:

@@ -5,18 +5,22 @@ from __future__ import annotations
 import json
 import logging
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from consul_mine_salt import failures, options
-from consul_mine_salt.errors import MineError, ProgramFailed
+from consul_mine_salt import options
+from consul_mine_salt.errors import MineError, NeedsMaster, ProgramFailed
 from consul_mine_salt.node import Node
 
 log = logging.getLogger(__name__)
 
 QUERY = "consul-mine"
 AGENT = "consul-mine-agent"
+
+# The programs must be of this version or a later one.
+VERSION = (0, 3)
 
 _DEFAULT_TIMEOUT = 10.0
 # A program that gives up by itself names the cause, so it gets this long to do so before it is killed.
@@ -68,7 +72,7 @@ def _credential(node: Node) -> dict[str, object]:
     for option, variable in _CREDENTIALS:
         if value := node.option(option):
             return {variable: value}
-    return {}
+    return {_TOKEN: node.option("consul_mine:acl_token")} if node.is_master else {}
 
 
 def run(
@@ -106,7 +110,36 @@ def run(
     except (OSError, ValueError) as error:
         raise MineError(f"could not run {program}: {error}") from None
     if done.returncode != 0:
-        raise failures.of_program(program, done.returncode, done.stderr, done.stdout)
+        raise _failure(program, done)
     for line in done.stderr.splitlines():
         log.log(logging.DEBUG if quiet else logging.WARNING, "%s", line)
     return done.stdout
+
+
+def _failure(program: str, done: subprocess.CompletedProcess[str]) -> ProgramFailed:
+    *warnings, last = done.stderr.strip().split("\n")
+    try:
+        failure = json.loads(last)
+        kind, message = failure["kind"], "\n".join([*warnings, f"{program}: error: {failure['message']}"])
+    except (ValueError, TypeError, KeyError):
+        kind, message = "unknown", done.stderr.strip() or f"{program} ended with status {done.returncode}"
+    # An older program refuses what it does not know, so its version is asked only then.
+    if kind in ("usage", "unknown"):
+        refuse_older(program)
+    return (NeedsMaster if kind == "needs_master" else ProgramFailed)(message, kind, done.stdout)
+
+
+def refuse_older(program: str, version: str | None = None) -> None:
+    """Raises if the program is older than this extension. It is asked for its version, if none is given."""
+    if version is None:
+        try:
+            command = [locate(program), "--version"]
+            version = subprocess.check_output(command, text=True, timeout=_TIME_TO_EXPLAIN)
+        except (OSError, ValueError, subprocess.SubprocessError):
+            return
+    found = re.search(r"(\d+)\.(\d+)\.\d+", version)
+    if found and (int(found[1]), int(found[2])) < VERSION:
+        raise MineError(
+            f"{program} {found[0]} is older than the Salt extension, which needs {VERSION[0]}.{VERSION[1]}; "
+            "upgrade the consul-mine package on this host, and restart its agent"
+        )

@@ -12,7 +12,6 @@ _PACKAGE = "consul_mine_salt"
 
 def forget_replaced_modules() -> None:
     """Call this before importing the rest of the package."""
-    # Version 0.1 did not note the time.
     imported_at = getattr(sys.modules.get(_PACKAGE), "IMPORTED_AT", 0)
     if any(file.stat().st_mtime > imported_at for file in Path(__file__).parent.rglob("*.py")):
         for name in list(sys.modules):

@@ -8,13 +8,12 @@ import os
 import queue
 import subprocess
 import threading
-from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from consul_mine_salt import failures, programs, stock
-from consul_mine_salt.errors import MineError, TooOld
+from consul_mine_salt import programs, stock
+from consul_mine_salt.errors import MineError
 from consul_mine_salt.events import changes
 from consul_mine_salt.node import Node
 from consul_mine_salt.options import boolean
@@ -29,7 +28,6 @@ _KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, "include_down", *_SCOPE)
 # Where the formula keeps the token that pillar carries.
 _GRANTED_TOKEN = "/etc/consul-mine/token"
 _FIRST_RETRY, _LAST_RETRY = 1, 60
-_LINES_OF_AN_ERROR = 10
 
 
 class Watch:
@@ -87,8 +85,7 @@ class Watch:
             ) as process:
                 self._process = process
                 assert process.stdin and process.stdout and process.stderr
-                last_words: deque[str] = deque(maxlen=_LINES_OF_AN_ERROR)
-                notices = threading.Thread(target=self._log, args=(process.stderr, last_words), daemon=True)
+                notices = threading.Thread(target=self._log, args=(process.stderr,), daemon=True)
                 notices.start()
                 try:
                     # With a bad flag it exits unread, and says why on stderr.
@@ -98,14 +95,12 @@ class Watch:
                 finally:
                     process.terminate()
                     notices.join()
-        failure = failures.of_program(programs.QUERY, process.returncode, "".join(last_words), "")
-        if isinstance(failure, TooOld):
-            raise failure
+        if not self._stopped.is_set():
+            programs.refuse_older(programs.QUERY)
         raise MineError(f"{programs.QUERY} ended with status {process.returncode}")
 
-    def _log(self, notices: Iterable[str], last_words: deque[str]) -> None:
+    def _log(self, notices: Iterable[str]) -> None:
         for notice in notices:
-            last_words.append(notice)
             log.warning("The watch %s: %s", self.name, notice.rstrip())
 
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from consul_mine_salt.errors import MineError, TooOld
+from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing.entry import Entry
 from consul_mine_salt.publishing.values import plain
@@ -47,19 +47,13 @@ def ensure(node: Node, entry: Entry, test: bool) -> str | None:
 
 def in_consul(node: Node, name: str) -> Mapping[str, Any] | None:
     """Also while the host is drained or unready, as it is during a deployment."""
-    try:
-        report = _own_report(node, name, Scope(include_down=True))
-    except TooOld:
-        report = _own_report(node, name, Scope())
+    if "," in name or name != name.strip():
+        raise MineError(f"the name {name!r} has a comma, or a space at one end")
+    question = Question([node.id], "list", [name], scope=Scope(include_down=True))
+    report = query.report(node, question, NO_MINIMUM)
     if node.id in report.values[name]:
         return {"value": report.values[name][node.id]}
     return _RESTRICTED if report.restricted[name] else None
-
-
-def _own_report(node: Node, name: str, scope: Scope) -> query.Report:
-    if "," in name or name != name.strip():
-        raise MineError(f"the name {name!r} has a comma, or a space at one end")
-    return query.report(node, Question([node.id], "list", [name], scope=scope), NO_MINIMUM)
 
 
 def _digest(*parts: object) -> str:

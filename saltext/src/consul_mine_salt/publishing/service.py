@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from consul_mine_salt import options, programs
-from consul_mine_salt.errors import MineError, ProgramFailed, TooOld
+from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.node import Node
 
 _ASK_AGAIN_AFTER = 0.5
@@ -21,19 +21,16 @@ class Status:
     facts: dict[str, Any]
     failure: ProgramFailed | None
 
-    def fact(self, key: str) -> Any:
-        if key not in self.facts:
-            raise TooOld.lacking(programs.AGENT, key)
-        return self.facts[key]
-
 
 def status(node: Node) -> Status:
     try:
-        return Status(json.loads(programs.run(node, programs.AGENT, "status", ["--out=json"])), None)
+        current = Status(json.loads(programs.run(node, programs.AGENT, "status", ["--out=json"])), None)
     except ProgramFailed as failure:
         if not failure.output:
             raise
-        return Status(json.loads(failure.output), failure)
+        current = Status(json.loads(failure.output), failure)
+    programs.refuse_older(programs.AGENT, current.facts.get("version"))
+    return current
 
 
 def drain(node: Node, reason: object = None, duration: object = None) -> None:
@@ -73,7 +70,7 @@ def _why_not_ready(node: Node, since: float) -> str | None:
         if failure.kind != "unavailable":
             raise
         return str(failure)
-    ready = current.fact("ready")
+    ready = current.facts["ready"]
     if ready is None:
         raise MineError(f"{node.id} has no readiness check; add `ready` to its agent.yaml")
     if not ready["passing"]:

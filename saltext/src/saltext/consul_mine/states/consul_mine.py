@@ -176,7 +176,7 @@ def _ensure_service(
     node = _node()
     try:
         status = service.status(node)
-        if not is_so(status.fact("drain")):
+        if not is_so(status.facts["drain"]):
             if not __opts__["test"]:
                 make_so(node)
             return {**_changed(node.id, how), "name": name}

@@ -6,7 +6,6 @@
 mod de;
 mod emit;
 mod error;
-mod leniency;
 mod mapping;
 mod node;
 mod scalar;

@@ -1,36 +1,31 @@
 //! Runs the parser over a text, and words its errors.
 
-use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
-use crate::leniency::{Enclosures, Indented, OpenEnd};
 use crate::mapping::Repeats;
 use crate::tree::{Builder, Document, too_deep};
-use crate::{Error, MAX_BYTES, MAX_TEXT};
-
-enum Pass {
-    Parsed(Document, Enclosures),
-    Stumbled(ScanError),
-}
+use crate::{Error, MAX_BYTES};
 
 pub(crate) fn document(text: &str, repeats: Repeats) -> Result<Document, Error> {
     check_text(text)?;
-    let first = match pass(text, repeats)? {
-        Pass::Parsed(document, _) => return Ok(document),
-        Pass::Stumbled(error) => error,
+    // Where YAML 1.2 and Salt's parser differ, read as Salt does.
+    let options = granit_parser::options! {
+        block_scalar_eof_without_line_feed: true,
+        block_scalar_indent_at_least_one: true,
     };
-    let mut indented = Indented::new(text);
-    let mut place = *first.marker();
-    let mut bytes_parsed = text.len();
-    while indented.indent_at(&place) && bytes_parsed <= MAX_TEXT {
-        bytes_parsed += indented.text().len();
-        match pass(indented.text(), repeats)? {
-            Pass::Parsed(document, enclosures) if indented.is_within(&enclosures) => return Ok(document),
-            Pass::Parsed(..) => break,
-            Pass::Stumbled(error) => place = *error.marker(),
+    let mut builder = Builder::new(repeats);
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (mut event, span) = event.map_err(|error| syntax_error(&error, text, builder.open_bracket()))?;
+        // The parser spells a missing value as `~`, but a field that wants text has to tell the two apart.
+        if let Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } = &mut event
+            && value == "~"
+            && span.slice(text) != Some("~")
+        {
+            *value = "".into();
         }
+        builder.take(event, span.start.line())?;
     }
-    // For a bracket or quote that is never closed, the first error is the nearest to the cause.
-    Err(syntax_error(&first, text))
+    Ok(builder.into_document())
 }
 
 fn check_text(text: &str) -> Result<(), Error> {
@@ -46,39 +41,19 @@ fn check_text(text: &str) -> Result<(), Error> {
     Err(Error::at(text[..at].split('\n').count(), cause))
 }
 
-fn pass(text: &str, repeats: Repeats) -> Result<Pass, Error> {
-    let mut builder = Builder::new(repeats);
-    let mut enclosures = Enclosures::default();
-    let open_end = OpenEnd::of(text);
-    for event in Parser::new_from_str(text) {
-        let (mut event, span) = match event {
-            Ok(event) => event,
-            Err(error) => return Ok(Pass::Stumbled(error)),
-        };
-        if let Event::Scalar(block, ScalarStyle::Literal | ScalarStyle::Folded, ..) = &mut event
-            && let Some(open_end) = &open_end
-        {
-            open_end.trim(block.to_mut(), &span.end);
-        }
-        enclosures.note(&event, &span);
-        builder.take(event, span.start.line())?;
-    }
-    Ok(Pass::Parsed(builder.into_document(), enclosures))
-}
-
-fn syntax_error(error: &ScanError, text: &str) -> Error {
+fn syntax_error(error: &ScanError, text: &str, open_bracket: Option<usize>) -> Error {
     // Text pasted from a web page looks right, and the parser stumbles a line later at most.
     let mut nearby = text.lines().zip(1..).skip(error.marker().line().saturating_sub(2)).take(2);
     if let Some((_, line)) = nearby.find(|(line, _)| line.contains(":\u{a0}")) {
         return Error::at(line, "a no-break space (U+00A0) follows the colon; type a plain space");
     }
     // The parser reads ahead inside brackets, so it can meet its own, higher, limit before ours.
-    let cause = match error.info() {
-        info if info.contains("recursion limit") => too_deep(),
-        info if info.starts_with("invalid indentation") => {
-            format!("{info}; is a bracket or quote left open?")
+    let cause = match (error.kind(), open_bracket) {
+        (ErrorKind::RecursionLimitExceeded, _) => too_deep(),
+        (_, Some(line)) if line < error.marker().line() => {
+            format!("{}; is the bracket on line {line} left open?", error.info())
         }
-        info => info.to_owned(),
+        _ => error.info(),
     };
     Error::at(error.marker().line(), cause)
 }

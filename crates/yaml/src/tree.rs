@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use saphyr_parser::{Event, ScalarStyle, Tag};
+use granit_parser::{Event, ScalarStyle, StructureStyle, Tag};
 use serde_json::Value;
 
 use crate::mapping::{self, Repeats};
@@ -24,6 +24,7 @@ pub(crate) struct Document {
 struct Open {
     line: usize,
     anchor: usize,
+    style: StructureStyle,
     children: Vec<Rc<Node>>,
 }
 
@@ -49,12 +50,17 @@ impl Builder {
         self.document
     }
 
+    /// The line of the outermost bracket that is still open.
+    pub fn open_bracket(&self) -> Option<usize> {
+        self.open.iter().find(|open| matches!(open.style, StructureStyle::Flow { .. })).map(|open| open.line)
+    }
+
     pub fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), Error> {
         match event {
-            Event::DocumentStart(_) if self.document.root.is_some() => {
+            Event::DocumentStart { .. } if self.document.root.is_some() => {
                 Err(Error::at(line, "a second document starts here, and a file may hold only one"))
             }
-            Event::Scalar(text, style, anchor, tag) => {
+            Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
                 let (value, bare) =
                     typed(&text, style, tag.as_deref()).map_err(|why| Error::at(line, why))?;
                 let size = Size { values: 1, text: text.len(), depth: 0 };
@@ -63,17 +69,21 @@ impl Builder {
                 self.attach(Rc::new(Node { line, kind, size }), anchor);
                 Ok(())
             }
-            Event::Alias(anchor) => {
+            Event::Alias { anchor_id: anchor, .. } => {
                 let node = self.anchors.get(&anchor).cloned();
                 let node = node.ok_or_else(|| Error::at(line, "an alias refers to a value that holds it"))?;
                 self.count(node.size, line)?;
                 self.attach(node, 0);
                 Ok(())
             }
-            Event::SequenceStart(anchor, tag) => self.start(line, anchor, tag.as_deref(), "seq"),
-            Event::MappingStart(anchor, tag) => self.start(line, anchor, tag.as_deref(), "map"),
-            Event::SequenceEnd => self.finish(|items, _| mapping::list(items)),
-            Event::MappingEnd => {
+            Event::SequenceStart { anchor_id, style, tag, .. } => {
+                self.start(line, anchor_id, style, tag.as_deref(), "seq")
+            }
+            Event::MappingStart { anchor_id, style, tag, .. } => {
+                self.start(line, anchor_id, style, tag.as_deref(), "map")
+            }
+            Event::SequenceEnd { .. } => self.finish(|items, _| mapping::list(items)),
+            Event::MappingEnd { .. } => {
                 let repeats = self.repeats;
                 self.finish(|children, warnings| mapping::mapping(children, repeats, warnings))
             }
@@ -81,12 +91,19 @@ impl Builder {
         }
     }
 
-    fn start(&mut self, line: usize, anchor: usize, tag: Option<&Tag>, own_tag: &str) -> Result<(), Error> {
-        if tag.is_some_and(|tag| core_name(tag).as_deref() != Some(own_tag)) {
+    fn start(
+        &mut self,
+        line: usize,
+        anchor: usize,
+        style: StructureStyle,
+        tag: Option<&Tag>,
+        own_tag: &str,
+    ) -> Result<(), Error> {
+        if tag.is_some_and(|tag| tag.core_suffix() != Some(own_tag)) {
             return Err(Error::at(line, scalar::UNKNOWN_TAG));
         }
         self.count(Size { values: 1, text: 0, depth: 1 }, line)?;
-        self.open.push(Open { line, anchor, children: Vec::new() });
+        self.open.push(Open { line, anchor, style, children: Vec::new() });
         Ok(())
     }
 
@@ -94,7 +111,7 @@ impl Builder {
         &mut self,
         make: impl FnOnce(Vec<Rc<Node>>, &mut Vec<Error>) -> Result<Kind, Error>,
     ) -> Result<(), Error> {
-        let Some(Open { line, anchor, children }) = self.open.pop() else { return Ok(()) };
+        let Some(Open { line, anchor, children, .. }) = self.open.pop() else { return Ok(()) };
         let size = children.iter().fold(Size { values: 1, text: 0, depth: 1 }, |sum, child| Size {
             values: sum.values + child.size.values,
             text: sum.text + child.size.text,
@@ -131,15 +148,10 @@ impl Builder {
     }
 }
 
-/// `int` for `!!int` and for its long form.
-fn core_name(tag: &Tag) -> Option<String> {
-    format!("{}{}", tag.handle, tag.suffix).strip_prefix("tag:yaml.org,2002:").map(str::to_owned)
-}
-
 fn typed(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Result<(Value, bool), String> {
     match (tag, style) {
-        (Some(tag), _) => Ok((scalar::tagged(&core_name(tag).ok_or(scalar::UNKNOWN_TAG)?, text)?, false)),
-        (None, ScalarStyle::Plain) => Ok((scalar::plain(text)?, true)),
+        (Some(tag), _) => Ok((scalar::tagged(tag.core_suffix().ok_or(scalar::UNKNOWN_TAG)?, text)?, false)),
+        (None, ScalarStyle::Plain { .. }) => Ok((scalar::plain(text)?, true)),
         (None, _) => Ok((text.into(), false)),
     }
 }

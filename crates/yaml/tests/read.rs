@@ -117,7 +117,8 @@ fn what_fuzzing_against_salts_loader_found() {
         assert_eq!(parse(text), Ok(expected), "{text}");
     }
     assert_eq!(refusal("a: 1\n: 2"), "line 2: a colon has no key before it");
-    assert!(refusal("a: [b,\nc: 1\nd: 2\ne: 3\n").starts_with("line 2: "));
+    let unclosed = refusal("a: [b,\nc: 1\nd: 2\ne: 3\n");
+    assert!(unclosed.ends_with("is the bracket on line 1 left open?"), "{unclosed}");
 }
 
 #[test]

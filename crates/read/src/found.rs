@@ -49,7 +49,7 @@ impl Found {
     }
 
     /// Warns of the hosts that the target lists, and that match by that alone, but are not in the answer.
-    pub(crate) fn note_missing(&mut self, query: &Query) {
+    pub fn note_missing(&mut self, query: &Query) {
         let terms = query.target.terms();
         let listed = terms.iter().filter_map(|term| match &term.test {
             Test::Id(test) if test.is_list => Some(&test.ids),

@@ -66,6 +66,13 @@ impl Host {
         self.values.iter().map(|(_, value)| value)
     }
 
+    pub fn set_value(&mut self, function: usize, value: Json) {
+        match self.values.iter_mut().find(|(own, _)| *own == function) {
+            Some((_, own)) => *own = value,
+            None => self.values.push((function, value)),
+        }
+    }
+
     /// Replaces each value with what `change` makes of it, and drops those for which it gives `None`.
     pub fn change_values(&mut self, mut change: impl FnMut(usize, &Json) -> Option<Json>) {
         self.values = self.values.iter().filter_map(|(at, value)| Some((*at, change(*at, value)?))).collect();

@@ -14,7 +14,7 @@ pub struct Json(Box<str>);
 
 impl Json {
     /// Checks that [`Self::parse`] will succeed.
-    pub(crate) fn new(bytes: Vec<u8>) -> serde_json::Result<Self> {
+    pub fn new(bytes: Vec<u8>) -> serde_json::Result<Self> {
         let text = String::from_utf8(bytes).map_err(serde_json::Error::custom)?;
         // A check that builds no tree misses deep nesting, bad escapes, and the keys that the parser reserves.
         let is_shallow = text.len() < TOO_SHORT_TO_NEST_DEEPLY || text.matches(['[', '{']).count() < 100;

@@ -71,7 +71,8 @@ impl Mine {
         Self { client, datacenters: Datacenters::Local, ..self.clone() }
     }
 
-    pub(crate) async fn read_here(&self, query: &Query) -> Result<Found, Error> {
+    /// Reads the one datacenter that the client does.
+    pub async fn read_here(&self, query: &Query) -> Result<Found, Error> {
         let connections = AtomicUsize::new(CONNECTIONS);
         let found = self.patiently(|| async {
             let found = self.read_once(query, connections.load(Ordering::Relaxed)).await;

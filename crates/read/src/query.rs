@@ -45,7 +45,7 @@ pub enum States {
 
 impl Want {
     /// A column that any token which can answer the query may read.
-    pub(crate) fn readable_column(&self) -> Column {
+    pub fn readable_column(&self) -> Column {
         match self.functions.first() {
             Some(function) => Column::Data(function.clone()),
             None if self.grains == KeepGrains::None => Column::Hosts,

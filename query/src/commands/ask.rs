@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind, parse_duration};
-use consul_mine_read::{Error, Follower, Found};
+use consul_mine_read::{Error, Found};
+use consul_mine_watch::Follower;
 use tokio::time::{Instant, timeout_at};
 
 use super::hint;

@@ -3,18 +3,15 @@
 //! An update goes through `gate`, `strict` and `settle`, which decide, and then to `outlet` and `hook`, which act.
 
 mod args;
-mod gate;
 mod hook;
 mod outlet;
-mod settle;
-mod strict;
 mod watcher;
 
 use std::time::Duration;
 
 pub use args::Args;
 use consul_mine_cli::Failure;
-use consul_mine_read::Follower;
+use consul_mine_watch::Follower;
 use hook::Hook;
 use outlet::Outlet;
 use tokio::signal::unix::{SignalKind, signal};

@@ -5,17 +5,18 @@ use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind, format_duration, note};
 use consul_mine_layout::HostId;
-use consul_mine_read::{Error, Failing, Found, Host, Loss, Update};
+use consul_mine_read::{Error, Failing, Found, Host};
+use consul_mine_watch::{Loss, Update};
 use tokio::time::Instant;
 
 use super::args::Flags;
-use super::gate::{Gate, Hosts, Notice, TOGETHER};
 use super::outlet::Outlet;
-use super::settle::{Draft, MAX_SETTLES, Settle};
-use super::strict::Strict;
 use crate::answer::Answer;
 use crate::cli::{Request, read_failure, warn, warn_all};
 use crate::output::{self, Style};
+use consul_mine_watch::gate::{Gate, Hosts, Notice, TOGETHER};
+use consul_mine_watch::settle::{Draft, MAX_SETTLES, Settle};
+use consul_mine_watch::strict::Strict;
 
 /// Agents retry this often at most, so after an outage they are all back once nobody has come for this long.
 const REFILL: Duration = Duration::from_secs(5);

@@ -10,8 +10,6 @@ use std::time::Duration;
 use consul_mine_client::Read;
 use consul_mine_layout::Prefix;
 
-use crate::span::{common_start, common_start_of};
-
 /// Up to this many reads in one folder each get a wait, so that the folder's other hosts wake nobody.
 const MAX_APART: usize = 3;
 /// For keys that come in ordinary use: a host's first value, or the first host with a role.
@@ -141,6 +139,15 @@ fn cover(reads: &[&Read]) -> Read {
 
 fn top_folder<'a>(read: &'a Read, root: &str) -> &'a str {
     read.text().strip_prefix(root).and_then(|rest| rest.split('/').next()).unwrap_or_default()
+}
+
+fn common_start<'a>(left: &'a str, right: &str) -> &'a str {
+    let length = left.bytes().zip(right.bytes()).take_while(|(a, b)| a == b).count();
+    &left[..left.floor_char_boundary(length)]
+}
+
+pub fn common_start_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> &'a str {
+    texts.into_iter().reduce(common_start).unwrap_or_default()
 }
 
 #[cfg(test)]

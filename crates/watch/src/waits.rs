@@ -11,8 +11,8 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::MAX_RETRY_DELAY;
 use super::plan::{Check, Wait};
+use crate::follow::MAX_RETRY_DELAY;
 
 /// With the sixteenth that Consul adds, this is under 25 s. Some proxies and Consul versions cut a reply at 30 s.
 const LONGEST_WAIT: Duration = Duration::from_secs(23);

@@ -3,7 +3,7 @@ use consul_mine_target::Target;
 
 use super::super::evidence::GrainsEvidence;
 use super::*;
-use crate::{Json, LiveRecord, Want};
+use consul_mine_read::{Json, LiveRecord, Want};
 
 const PERIOD: Duration = Duration::from_secs(40);
 /// The index of the first read. The host's keys are older.
@@ -34,9 +34,10 @@ impl Follow {
 }
 
 fn host(values: &[u32], written_at: u64) -> Option<Host> {
-    let mut host = Host { written_at, session: Some(Session::new("first")), ..Host::default() };
+    let mut host = Host::default();
+    (host.written_at, host.session) = (written_at, Some(Session::new("first")));
     for (function, value) in values.iter().enumerate() {
-        host.values.push((function, Json::from(&serde_json::json!(value))));
+        host.set_value(function, Json::from(&serde_json::json!(value)));
     }
     Some(host)
 }

@@ -12,7 +12,7 @@ use foldhash::quality::FixedState;
 use tokio::time::Instant;
 
 use super::evidence::Evidence;
-use crate::{Host, Query, Session, States};
+use consul_mine_read::{Host, Query, Session, States};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {

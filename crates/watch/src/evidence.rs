@@ -6,8 +6,8 @@ use consul_mine_client::{self as client, Entry, MAX_TXN_OPS, Read};
 use consul_mine_layout::{Column, HostId, Lasting};
 use consul_mine_target::Grains;
 
-use crate::span::common_start_of;
-use crate::{Error, LiveRecord, Mine, Query, States};
+use crate::plan::common_start_of;
+use consul_mine_read::{Error, LiveRecord, Mine, Query, States};
 
 #[derive(Debug, Default)]
 pub struct Evidence {

@@ -11,8 +11,9 @@ use super::history::History;
 use super::pace::Pace;
 use super::plan::plan;
 use super::waits::Waits;
-use super::{MAX_RETRY_DELAY, Update, evidence};
-use crate::{Error, Mine, Query, Warning};
+use crate::evidence;
+use crate::follow::{MAX_RETRY_DELAY, Update};
+use consul_mine_read::{Error, Mine, Query, Warning};
 
 /// Some changes end no wait, such as one to the token's rights.
 const READ_ANYWAY_AFTER: Duration = Duration::from_secs(600);

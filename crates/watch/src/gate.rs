@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::Loss;
 use consul_mine_layout::HostId;
-use consul_mine_read::Loss;
 use tokio::time::Instant;
 
 /// Hosts that are cut off together expire one by one, over the half TTL between their renewals.

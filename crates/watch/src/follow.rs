@@ -1,38 +1,23 @@
 //! Follows a query: reads it again whenever the keys that it read change.
-//!
-//! | file | job |
-//! |---|---|
-//! | `datacenter` | The loop of one datacenter: wait, take a turn, read, explain. |
-//! | `plan` | Covers the keys that a read touched with a few waits. |
-//! | `waits` | Makes the waits. |
-//! | `pace` | Puts a read off while Consul is slow. |
-//! | `history`, `evidence` | Tell a deliberate change from a loss. |
-
-mod datacenter;
-mod evidence;
-mod history;
-mod pace;
-mod plan;
-mod waits;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::Loss;
+use crate::datacenter::Datacenter;
+use crate::history::History;
 use consul_mine_layout::HostId;
-use datacenter::Datacenter;
 use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream, SelectAll};
-use history::History;
-pub use history::Loss;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use crate::{Datacenters, Error, Found, Mine, Query, datacenters};
+use consul_mine_read::{Datacenters, Error, Found, Mine, Query, merge_datacenters};
 
 /// With the requests of a read, and one to spare, these make 8 connections.
 const WAITS_AT_ONCE: usize = 5;
 const REQUESTS_AT_ONCE: usize = 2;
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
+pub const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Update {
@@ -130,7 +115,7 @@ impl<'a> Follower<'a> {
             answers.push((name.clone(), update.found));
             losses.append(&mut update.losses);
         }
-        let found = datacenters::merge(answers, self.mine.allow_partial);
+        let found = merge_datacenters(answers, self.mine.allow_partial);
         Some(Update { found, losses, may_have_lost_data })
     }
 }

@@ -8,7 +8,7 @@ use consul_mine_layout::{FunctionName, Prefix, policy};
 
 use crate::files::{self, Pipes};
 use crate::host::Host;
-use crate::{collect, config, gather, warn};
+use crate::{config, gather, warn};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -16,7 +16,7 @@ pub struct Flags {
     /// Whose rules to print [default: all, to choose from]
     role: Option<Role>,
 
-    /// For `host`: the Consul node that holds its session [default: session_node, or the host's name]
+    /// For `host`: one more Consul node on which it may have sessions [default: session_node]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
 
@@ -66,18 +66,17 @@ fn host_rules(host: &Host, prefix: &Prefix, flags: &Flags) -> String {
     let id = host.id();
     if flags.config.id.is_some() && !is_this_machine(host, flags) {
         warn(format!(
-            "these rules have the node, grains and functions of this machine, which is not {id}. Run this on \
+            "these rules have the grains and functions of this machine, which is not {id}. Run this on \
              {id}, or use `salt-run consul_mine.grant`"
         ));
     }
-    let node =
-        flags.node.clone().or(host.config().session_node.clone()).unwrap_or_else(collect::hostname::short);
+    let node = flags.node.clone().or(host.config().session_node.clone());
     let needs = policy::Host {
         id,
-        node: &node,
+        node: node.as_deref(),
         functions: host.names().chain(&flags.function).cloned().collect(),
         index: host.desired().index().cloned().collect(),
-        hints: host.desired().remember,
+        hints: true,
         service: host.config().ready.as_ref().and_then(|ready| ready.service.as_deref()),
     };
     format!("# The agent of {}.\n{}", printable(id.as_str()), policy::host(prefix, &needs))

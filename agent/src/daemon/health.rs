@@ -86,7 +86,7 @@ impl Signs<'_> {
             state: self.state(),
             drain: host.saved().drain.clone(),
             ready: self.service.status(),
-            remember: host.merged().desired.remember,
+            remember: host.merged().desired.remember == consul_mine_layout::Remember::Always,
             withheld_grains: host.merged().withheld.clone(),
             runs: Default::default(),
             missing_rules: report.missing_rules.clone(),

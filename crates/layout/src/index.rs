@@ -47,6 +47,19 @@ pub fn columns_withholding(grains: &Grains, withheld: &[String]) -> Option<BTree
     (columns.len() <= MAX_KEYS_PER_HOST && bytes <= MAX_BYTES_PER_HOST).then_some(columns)
 }
 
+/// The fact of the hint that repeats an index key, if it has one. Built-in grains have none: most hosts share
+/// their values, so hints would narrow a search little, and they would be most of a host's hints.
+pub fn hint(column: &Column) -> Option<&str> {
+    match column {
+        Column::Index(fact) if is_hinted(fact) => Some(fact),
+        _ => None,
+    }
+}
+
+fn is_hinted(fact: &str) -> bool {
+    !fact.split_once('/').is_some_and(|(path, _)| builtin::INDEXED.contains(&path))
+}
+
 fn is_indexed(grain: &str) -> bool {
     grain.len() <= MAX_TEXT_BYTES && !grain.contains(':') && !builtin::is_unindexed(grain)
 }
@@ -114,6 +127,11 @@ impl<'a> Search<'a> {
         let lookup = |Lookup { path, pattern }| (escape(&path.join(":")), pattern);
         let lookups = test.lookups()?.into_iter().map(lookup).collect();
         Some(Self { marker: marker(grain), lookups })
+    }
+
+    /// Whether hints decide the term, as index keys do.
+    pub fn is_hinted(&self) -> bool {
+        is_hinted(&self.marker)
     }
 
     /// The starts of all keys that bear on the term, for the hosts whose escaped ids start with `id`.

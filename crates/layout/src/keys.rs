@@ -18,14 +18,67 @@ pub struct Prefix(String);
 pub enum Column {
     Hosts,
     Grains,
+    /// The host's index keys do not count, and its record may say that it is [`crate::Partial`].
     Unindexed,
+    /// Repeats [`crate::HostRecord::settled`], so that a listing finds the hosts that may not be.
+    Settled,
+    /// Holds a [`crate::refill::Return`], for a few seconds.
+    Returned,
     /// Under `index/`: an escaped grain path, a slash and an escaped value.
     Index(String),
     Data(FunctionName),
     Restricted(FunctionName),
 }
 
+/// A top-level folder of live keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Folder {
+    Hosts,
+    Grains,
+    Unindexed,
+    Settled,
+    Returned,
+    Index,
+    Data,
+    Restricted,
+}
+
+impl Folder {
+    pub const ALL: [Self; 8] = [
+        Self::Hosts,
+        Self::Grains,
+        Self::Unindexed,
+        Self::Settled,
+        Self::Returned,
+        Self::Index,
+        Self::Data,
+        Self::Restricted,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Hosts => "hosts",
+            Self::Grains => "grains",
+            Self::Unindexed => "unindexed",
+            Self::Settled => "settled",
+            Self::Returned => "returned",
+            Self::Index => "index",
+            Self::Data => "data",
+            Self::Restricted => "restricted",
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|folder| folder.name() == name)
+    }
+}
+
 impl Prefix {
+    /// With its closing slash.
+    pub fn live_folder(&self, folder: Folder) -> String {
+        format!("{self}/{}/", folder.name())
+    }
+
     /// The whole mine, with its closing slash.
     pub fn root(&self) -> String {
         format!("{self}/")
@@ -84,15 +137,31 @@ impl Column {
     /// The reverse of `to_string`.
     pub fn parse(text: &str) -> Option<Self> {
         let function = |segment| unescape(segment)?.parse().ok();
-        Some(match text.split_once('/') {
-            None if text == "hosts" => Self::Hosts,
-            None if text == "grains" => Self::Grains,
-            None if text == "unindexed" => Self::Unindexed,
-            Some(("index", fact)) if fact.matches('/').count() == 1 => Self::Index(fact.to_owned()),
-            Some(("data", name)) => Self::Data(function(name)?),
-            Some(("restricted", name)) => Self::Restricted(function(name)?),
+        let (folder, rest) = text.split_once('/').map_or((text, None), |(folder, rest)| (folder, Some(rest)));
+        Some(match (Folder::parse(folder)?, rest) {
+            (Folder::Hosts, None) => Self::Hosts,
+            (Folder::Grains, None) => Self::Grains,
+            (Folder::Unindexed, None) => Self::Unindexed,
+            (Folder::Settled, None) => Self::Settled,
+            (Folder::Returned, None) => Self::Returned,
+            (Folder::Index, Some(fact)) if fact.matches('/').count() == 1 => Self::Index(fact.to_owned()),
+            (Folder::Data, Some(name)) => Self::Data(function(name)?),
+            (Folder::Restricted, Some(name)) => Self::Restricted(function(name)?),
             _ => return None,
         })
+    }
+
+    pub fn folder(&self) -> Folder {
+        match self {
+            Self::Hosts => Folder::Hosts,
+            Self::Grains => Folder::Grains,
+            Self::Unindexed => Folder::Unindexed,
+            Self::Settled => Folder::Settled,
+            Self::Returned => Folder::Returned,
+            Self::Index(_) => Folder::Index,
+            Self::Data(_) => Folder::Data,
+            Self::Restricted(_) => Folder::Restricted,
+        }
     }
 
     /// Whether its keys decide which targets a host matches.
@@ -103,13 +172,11 @@ impl Column {
 
 impl fmt::Display for Column {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.folder().name())?;
         match self {
-            Self::Hosts => f.write_str("hosts"),
-            Self::Grains => f.write_str("grains"),
-            Self::Unindexed => f.write_str("unindexed"),
-            Self::Index(fact) => write!(f, "index/{fact}"),
-            Self::Data(name) => write!(f, "data/{}", escape(name.as_str())),
-            Self::Restricted(name) => write!(f, "restricted/{}", escape(name.as_str())),
+            Self::Index(fact) => write!(f, "/{fact}"),
+            Self::Data(name) | Self::Restricted(name) => write!(f, "/{}", escape(name.as_str())),
+            _ => Ok(()),
         }
     }
 }
@@ -126,6 +193,8 @@ mod tests {
             (Column::Hosts, "hosts"),
             (Column::Grains, "grains"),
             (Column::Unindexed, "unindexed"),
+            (Column::Settled, "settled"),
+            (Column::Returned, "returned"),
             (Column::Index("role/web".into()), "index/role/web"),
             (Column::Data("my key".parse().unwrap()), "data/my=20key"),
             (Column::Restricted("f".parse().unwrap()), "restricted/f"),

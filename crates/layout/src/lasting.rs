@@ -1,7 +1,4 @@
 //! Where the keys are that can outlive a host's session.
-//!
-//! They have top-level folders of their own, since a reader that does not know them takes a key with no
-//! session in the live folders for litter.
 
 use std::fmt;
 
@@ -39,7 +36,11 @@ impl LastingFolder {
     pub const ALL: [Self; 6] =
         [Self::Manifests, Self::Copies, Self::Hints, Self::Unhinted, Self::Down, Self::Evicted];
 
-    fn name(self) -> &'static str {
+    pub fn parse(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|folder| folder.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
         match self {
             Self::Manifests => "manifests",
             Self::Copies => "copies",
@@ -93,7 +94,7 @@ impl Prefix {
     /// The reverse of [`Self::lasting_key`].
     pub fn parse_lasting_key(&self, key: &str) -> Option<(Lasting, HostId)> {
         let (folder, rest) = key.strip_prefix(&self.root())?.split_once('/')?;
-        let (key, id) = match LastingFolder::ALL.into_iter().find(|known| known.name() == folder)? {
+        let (key, id) = match LastingFolder::parse(folder)? {
             LastingFolder::Manifests => (Lasting::Manifest, rest),
             LastingFolder::Unhinted => (Lasting::Unhinted, rest),
             LastingFolder::Down => (Lasting::Sighting, rest),

@@ -13,16 +13,19 @@ mod names;
 pub mod policy;
 mod presence;
 mod record;
+pub mod refill;
 mod secret;
+mod sessions;
 
-pub use keys::{Column, Prefix};
+pub use keys::{Column, Folder, Prefix};
 pub use lasting::{Lasting, LastingFolder};
-pub use manifest::Manifest;
+pub use manifest::{Manifest, Remember};
 pub use marks::{Eviction, Sighting};
 pub use names::{FunctionName, HostId, NameError};
 pub use presence::{Presence, State};
-pub use record::{FunctionHealth, HostRecord, Out, OutState};
+pub use record::{FunctionHealth, HostRecord, NoLongerPublished, Out, OutState, Partial};
 pub use secret::SecretNames;
+pub use sessions::{OWN_NODE_START, SHARED_NODE, own_node};
 
 /// The version of the format. Every key carries it in its `Flags`.
 pub const FORMAT: u64 = 1;

@@ -66,10 +66,10 @@ impl Presence {
                 (State::Drained, Some(out.since), out.reason.clone())
             }
             Some(out) => (State::Unready, Some(out.since), out.reason.clone()),
-            None if record.unready_functions.is_empty() => (State::Up, None, None),
+            None if record.unready_functions.is_empty() => (State::Up, record.up_since, None),
             None => {
                 let names: Vec<_> = record.unready_functions.iter().map(FunctionName::as_str).collect();
-                (State::Up, None, Some(format!("not ready, so it withholds {}", names.join(", "))))
+                (State::Up, record.up_since, Some(format!("not ready, so it withholds {}", names.join(", "))))
             }
         };
         Self { state, since, reason, agent: Some(record.agent.clone()), failing: failing(&record.functions) }

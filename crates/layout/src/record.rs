@@ -25,9 +25,51 @@ pub struct HostRecord {
     /// The functions that a failing readiness check holds back, while the rest of the host is served.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unready_functions: BTreeSet<FunctionName>,
-    /// The `a:b` paths that the secret filter took out of the grains.
+    /// The `a:b` paths that were taken out of the grains, as secret or as private.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub withheld_grains: Vec<String>,
+    /// Those of them that are merely not listed in `public_grains`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private_grains: Vec<String>,
+    /// Salt's mine holds no name of this host that its agent does not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub settled: bool,
+    /// Names that the host has deleted, and that Salt's mine may still hold.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub deleted: BTreeSet<FunctionName>,
+    #[serde(default, skip_serializing_if = "NoLongerPublished::is_empty")]
+    pub no_longer_published: NoLongerPublished,
+    /// When the host last came into default answers, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub up_since: Option<u64>,
+    /// Set, with `unindexed`, in the middle of a change that takes several transactions.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial: Option<Partial>,
+}
+
+/// What a host published before an upgrade, and publishes again only after a step by its operator.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NoLongerPublished {
+    pub functions: Vec<String>,
+    /// Top-level names.
+    pub grains: Vec<String>,
+}
+
+impl NoLongerPublished {
+    pub fn is_empty(&self) -> bool {
+        self.functions.is_empty() && self.grains.is_empty()
+    }
+}
+
+/// Why a host's live keys are not whole at the moment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Partial {
+    /// It was not served before, so it is not served yet.
+    Joining,
+    /// It was served and will be whole in a moment, unless its agent has died.
+    Changing,
 }
 
 /// Why a live host is out of default answers.
@@ -66,6 +108,12 @@ impl HostRecord {
         [Column::Data(name.clone()), Column::Restricted(name.clone())]
             .iter()
             .any(|column| self.keys.contains(&column.to_string()))
+    }
+
+    /// Whether only Salt's mine can tell if the host serves a value of this name.
+    pub fn master_may_have(&self, name: &FunctionName) -> bool {
+        let is_known = self.functions.contains_key(name) || self.deleted.contains(name);
+        !self.settled && !is_known && self.out.is_none()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

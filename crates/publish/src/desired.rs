@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use consul_mine_layout::{Column, FunctionHealth, FunctionName, MAX_VALUE_BYTES, Out, index};
+use consul_mine_layout::{
+    Column, FunctionHealth, FunctionName, MAX_VALUE_BYTES, NoLongerPublished, Out, Remember, index,
+};
 use consul_mine_target::Grains;
 use serde::Serialize;
 use serde_json::Value;
@@ -28,12 +30,20 @@ pub struct Order {
 pub struct Desired {
     pub(crate) grains: Bytes,
     pub(crate) withheld_grains: Vec<String>,
+    pub(crate) private_grains: Vec<String>,
     /// `None` for a host with too many grains to index.
     pub(crate) index: Option<BTreeSet<Column>>,
     /// All of them, also those that are not served at present.
     pub functions: BTreeMap<FunctionName, Function>,
-    /// Whether to keep copies that outlive the session.
-    pub remember: bool,
+    pub remember: Remember,
+    /// Salt's mine holds no name of this host beyond `functions` and `deleted`.
+    pub settled: bool,
+    /// Names that the host has deleted, and that Salt's mine may still hold.
+    pub deleted: BTreeSet<FunctionName>,
+    /// The record has as many of these names as fit in 1 KiB of each kind.
+    pub no_longer_published: NoLongerPublished,
+    /// The functions whose JSON form is not Salt's exact value. Each has a `restricted` marker beside its value.
+    pub inexact: BTreeSet<FunctionName>,
     /// While this is set, the host holds its id, and has only copies of its grains and values.
     pub out: Option<Out>,
     /// The functions that have only copies, while the rest of the host is served.
@@ -67,10 +77,22 @@ impl Desired {
             withheld_grains: fit_withheld(withheld).map_err(refuse)?,
             index: index::columns_withholding(grains, withheld),
             functions: BTreeMap::new(),
-            remember: false,
+            private_grains: Vec::new(),
+            remember: Remember::default(),
+            settled: true,
+            inexact: BTreeSet::new(),
+            no_longer_published: NoLongerPublished::default(),
+            deleted: BTreeSet::new(),
             out: None,
             unready_functions: BTreeSet::new(),
         })
+    }
+
+    /// Says which of the withheld paths are merely not listed in `public_grains`.
+    pub fn set_private_grains(&mut self, paths: &[String]) {
+        let paths: BTreeSet<_> = paths.iter().collect();
+        self.private_grains =
+            self.withheld_grains.iter().filter(|path| paths.contains(path)).cloned().collect();
     }
 
     pub fn index(&self) -> impl Iterator<Item = &Column> {
@@ -78,7 +100,7 @@ impl Desired {
     }
 
     pub(crate) fn needs_copies(&self) -> bool {
-        self.remember || self.out.is_some() || !self.unready_functions.is_empty()
+        self.remember == Remember::Always || self.out.is_some() || !self.unready_functions.is_empty()
     }
 
     /// Whether default answers have this function.
@@ -88,7 +110,7 @@ impl Desired {
 }
 
 impl Content {
-    /// A value as it is stored: compact JSON with sorted keys, so that the same data gives the same bytes.
+    /// A value as it is stored: compact JSON, with its keys in their order.
     pub fn of(value: &Value) -> Result<Self, String> {
         encode(value, depth(value)).map(Self::Value)
     }

@@ -41,12 +41,15 @@ impl Inherited {
             }
             let counts = manifest.as_ref().is_some_and(|manifest| manifest.names(&column));
             let copy = observed.get(&Key::Copy(column))?;
-            let is_kept = counts && (desired.remember || is_held(copy));
+            let is_kept =
+                counts && ((desired.remember == consul_mine_layout::Remember::Always) || is_held(copy));
             is_kept.then(|| LastValue { value: copy.value.clone(), may_be_live: is_held(copy) })
         };
         let pending = desired.functions.iter().filter(|(_, function)| function.content == Content::Pending);
         let values = pending.filter_map(|(name, _)| {
-            let known = self.get(name).filter(|last| last.may_be_live || desired.remember);
+            let known = self.get(name).filter(|last| {
+                last.may_be_live || (desired.remember == consul_mine_layout::Remember::Always)
+            });
             Some((name.clone(), known.cloned().or_else(|| find(name))?))
         });
         self.0 = values.collect();

@@ -73,14 +73,15 @@ impl Key {
 /// Every key that a host may have a use for.
 pub fn in_use(desired: &Desired) -> BTreeSet<Key> {
     let functions = desired.functions.iter().map(|(name, function)| function.content.column(name));
-    let values: Vec<_> = functions.chain([Column::Grains]).collect();
+    let markers = desired.inexact.iter().cloned().map(Column::Restricted);
+    let values: Vec<_> = functions.chain(markers).chain([Column::Grains]).collect();
     let mut keys = BTreeSet::from([Key::Record, Key::Live(Column::Unindexed)]);
     keys.extend(values.iter().chain(desired.index()).cloned().map(Key::Live));
     if desired.needs_copies() {
         keys.insert(Key::Manifest);
         keys.extend(values.into_iter().map(Key::Copy));
     }
-    if desired.remember {
+    if desired.remember == consul_mine_layout::Remember::Always {
         keys.insert(Key::Unhinted);
         keys.extend(desired.index().filter_map(Key::hint));
     }

@@ -180,6 +180,7 @@ impl<'a> Rows<'a> {
             Column::Hosts => Meaning::Record,
             Column::Grains => Meaning::Grains,
             Column::Unindexed => Meaning::Unindexed,
+            Column::Settled | Column::Returned => Meaning::Nothing,
             Column::Data(name) => position(name).map_or(Meaning::Nothing, Meaning::Value),
             Column::Restricted(name) => position(name).map_or(Meaning::Nothing, Meaning::Restricted),
             Column::Index(fact) => Meaning::Index(self.weigh(fact)?),

@@ -30,6 +30,12 @@ pub struct Line {
     unready_functions: BTreeSet<FunctionName>,
     #[serde(default)]
     withheld_grains: Vec<String>,
+    /// Those of the withheld grains that are not secret.
+    #[serde(default)]
+    private_grains: Vec<String>,
+    settled: Option<bool>,
+    #[serde(default)]
+    deleted: BTreeSet<FunctionName>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
@@ -66,7 +72,10 @@ impl Line {
             State::Unready => out(OutState::Unready),
             State::Up | State::Stopped | State::Down => None,
         };
-        desired.remember = self.remember.unwrap_or(remember);
+        desired.remember = self.remember.or(remember.then_some(true)).into();
+        desired.set_private_grains(&self.private_grains);
+        desired.settled = self.settled.unwrap_or(true);
+        desired.deleted.clone_from(&self.deleted);
         desired.unready_functions.clone_from(&self.unready_functions);
         Ok(desired)
     }

@@ -26,8 +26,8 @@ const STARTING_AT_ONCE: usize = 32;
 
 /// Publishes each {"id", "grains", "mine"} line of FILE, prints `ready`, and renews until it is stopped.
 ///
-/// A line may also have "state" (up, drained, unready, stopped or down), "reason" and "remember", and the
-/// lists "restricted", "failing", "unready_functions" and "withheld_grains".
+/// A line may also have "state" (up, drained, unready, stopped or down), "reason", "remember" and "settled",
+/// and the lists "restricted", "failing", "deleted", "unready_functions", "withheld_grains" and "private_grains".
 #[derive(Parser)]
 struct Args {
     file: PathBuf,

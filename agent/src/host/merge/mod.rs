@@ -69,7 +69,7 @@ pub fn merge(from: &Sources) -> Result<Merged, String> {
     let sent = functions::sent(from, &functions, &master_only);
     let mut desired = Desired::new(&grains, &withheld)?;
     let minions = from.files.minion.options.remember.or(reported_options(from.saved).remember);
-    desired.remember = from.config.remember.or(minions).unwrap_or(false);
+    desired.remember = from.config.remember.or(minions).into();
     let only_sent = sent.keys().filter(|name| !functions.contains_key(*name));
     Ok(Merged {
         crowded_out: limits::crowded_out(functions.keys().chain(only_sent)),

@@ -72,8 +72,13 @@ fn the_minion_decides_only_how_the_same_text_is_read() {
 #[test]
 fn what_moves_out_of_the_files_returns_with_a_minion_that_has_read_the_edit() {
     let document = json!({"complete": true, "grains": {"role": "web"}, "functions": {"f": {"value": 1}}, "remember": true});
-    let has =
-        |host: &Host| [grain(host, "role") == "web", published(host)["f"] == 1, host.desired().remember];
+    let has = |host: &Host| {
+        [
+            grain(host, "role") == "web",
+            published(host)["f"] == 1,
+            host.desired().remember == consul_mine_layout::Remember::Always,
+        ]
+    };
     let files =
         json!({"grains": {"role": "web"}, "mine_functions": {"f": []}, "consul_mine": {"remember": true}});
     for knows_process in [true, false] {
@@ -148,9 +153,15 @@ fn only_a_complete_report_unsets_an_option() {
     import(&mut host, json!({"functions": {"join_token": {"value": 1}}}));
     import(&mut host, json!({"complete": true, "remember": true, "master_only": ["*_token"]}));
     import(&mut host, json!({"grains": {}}));
-    assert_eq!((published(&host), host.desired().remember), (json!({"join_token": "Restricted"}), true));
+    assert_eq!(
+        (published(&host), host.desired().remember == consul_mine_layout::Remember::Always),
+        (json!({"join_token": "Restricted"}), true)
+    );
     import(&mut host, json!({"complete": true}));
-    assert_eq!((published(&host), host.desired().remember), (json!({"join_token": 1}), false));
+    assert_eq!(
+        (published(&host), host.desired().remember == consul_mine_layout::Remember::Always),
+        (json!({"join_token": 1}), false)
+    );
 }
 
 #[test]

@@ -1,12 +1,24 @@
 //! The built-in grains of Salt that the index leaves out, because they are bulky, differ on every host,
-//! or are seldom targeted. Every other grain is indexed. That takes in these built-in ones: `cpuarch`,
-//! `kernel`, `os`, `os_family`, `osarch`, `oscodename`, `osfinger`, `osmajorrelease`, `osrelease` and
-//! `virtual`.
+//! or are seldom targeted. Every other grain is indexed.
 //!
 //! The list is frozen with the format: a reader trusts the index for any name that is not on it.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
+
+/// The built-in grains that are indexed.
+pub const INDEXED: [&str; 10] = [
+    "cpuarch",
+    "kernel",
+    "os",
+    "os_family",
+    "osarch",
+    "oscodename",
+    "osfinger",
+    "osmajorrelease",
+    "osrelease",
+    "virtual",
+];
 
 const UNINDEXED: &str = "
     SSDs append_domain biosreleasedate biosvendor biosversion boardname ca_truststore cpu_flags cpu_model

@@ -63,7 +63,12 @@ impl<'a> Goal<'a> {
             // A copy would publish what the token's rules keep out of the mine.
             let column = function.content.column(name);
             if !denied.contains(&Key::Live(column.clone())) {
-                self.add_value(column, value, may_be_live && desired.serves(name));
+                let (is_live, marker) =
+                    (may_be_live && desired.serves(name), Column::Restricted(name.clone()));
+                self.add_value(column, value, is_live);
+                if desired.inexact.contains(name) && !denied.contains(&Key::Live(marker.clone())) {
+                    self.add_value(marker, Bytes::default(), is_live);
+                }
             }
         }
     }
@@ -106,7 +111,7 @@ impl<'a> Goal<'a> {
 
     /// Whether the copies outlive the session.
     pub fn is_remembered(&self) -> bool {
-        self.keeps_copies && self.situation.desired.remember
+        self.keeps_copies && (self.situation.desired.remember == consul_mine_layout::Remember::Always)
     }
 
     pub fn holder_of(&self, key: &Key) -> Option<&'a SessionId> {

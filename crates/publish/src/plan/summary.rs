@@ -50,6 +50,11 @@ impl<'a> Summary<'a> {
             out: situation.desired.out.clone(),
             unready_functions: situation.desired.unready_functions.clone(),
             withheld_grains: situation.desired.withheld_grains.clone(),
+            private_grains: situation.desired.private_grains.clone(),
+            settled: situation.desired.settled,
+            deleted: situation.desired.deleted.clone(),
+            no_longer_published: situation.desired.no_longer_published.clone(),
+            ..HostRecord::default()
         };
         record.to_bytes().into()
     }

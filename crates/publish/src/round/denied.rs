@@ -48,7 +48,9 @@ impl Denied {
         let lacks_hints = desired.index().filter_map(Key::hint).any(|hint| self.keys.contains(&hint));
         reporter.update(|report| {
             report.denied = columns.collect();
-            report.hints_denied = desired.remember && lacks_hints && missing_rules.is_empty();
+            report.hints_denied = (desired.remember == consul_mine_layout::Remember::Always)
+                && lacks_hints
+                && missing_rules.is_empty();
             report.missing_rules = missing_rules;
         });
     }

@@ -127,7 +127,7 @@ impl<S: Store> Rounds<S> {
         // A plain host that had no keys is spared the request, and finds its mark at the next read-back.
         let may_have_missed_eviction = match &holder {
             Some(holder) => *holder != sessions.current,
-            None => desired.remember,
+            None => desired.remember == consul_mine_layout::Remember::Always,
         };
         if may_have_missed_eviction && self.keys.is_evicted().await? {
             return Ok(Outcome::Evicted);

@@ -75,7 +75,7 @@ impl Needs {
         self.service = self.service.or(kept.service);
         let write = |index| {
             let (functions, service) = (self.functions.clone(), self.service.as_deref());
-            let host = policy::Host { id, node, functions, index, hints: true, service };
+            let host = policy::Host { id, node: Some(node), functions, index, hints: true, service };
             policy::reader(prefix) + &policy::host(prefix, &host)
         };
         if write(&self.index | &kept.index) == old {

@@ -61,7 +61,7 @@ impl Survey {
             Column::Grains | Column::Data(_) => self.check_json(entry),
             Column::Unindexed => self.unindexed.push(id.to_string()),
             Column::Index(_) => _ = self.unseen_index.remove(column),
-            Column::Restricted(_) => {}
+            Column::Restricted(_) | Column::Settled | Column::Returned => {}
         }
     }
 

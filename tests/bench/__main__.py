@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import RELEASED_BIN
 
 # Each is a module with `report(folder, options)`.
-PARTS = ["queries", "watches", "keeper", "agent", "grant", "jinja", "soak"]
+PARTS = ["queries", "memory", "watches", "agent", "accidents", "grant", "jinja", "soak"]
 
 
 def main() -> None:
@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--only", choices=PARTS, action="append", help="run this part [default: all]")
     parser.add_argument("--hosts", type=int, default=10_000, help="the large fleet; the small one has 1,000")
     parser.add_argument("--no-salt", action="store_true", help="leave out Salt's mine, which takes longest")
-    parser.add_argument("--soak-seconds", type=int, default=300)
+    parser.add_argument("--soak-seconds", type=int, default=120)
     parser.add_argument("--chart", type=Path, help="write the chart of the queries to this SVG file")
     parser.add_argument("--released", type=Path, default=RELEASED_BIN, help="the programs to compare with")
     options = parser.parse_args()

@@ -10,7 +10,8 @@ from bench.measure import cpu_seconds, milliseconds, print_table, progress, resi
 from harness import Agent, Daemon, Mine, wait_for
 
 SETTLE_SECONDS = 10
-IDLE_SECONDS = 120
+# Long enough for the functions to run, and for the keys to be read back.
+IDLE_SECONDS = 65
 SENDS = 1000
 JOINS = 20
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.cases import AGAINST_SALT, CACHE, COMPOUND, EVERYONE, WEB, Case
-from bench.measure import print_table, progress, resident_mb
+from bench.measure import print_table, progress
 from bench.timing import Get, Host, in_turns
 from harness import BIN, Mine, Relay, run
 
@@ -32,24 +32,32 @@ def publish(mine: Mine, hosts: Path | list[Host], *flags: str) -> None:
     mine.fleet(hosts, "--ttl", "24h", *flags, timeout=1800)
 
 
-def include_down(folder: Path, hosts: list[Host], plain_consul_mb: float) -> None:
-    down = set(random.Random(1).sample(range(len(hosts)), round(SHARE_DOWN * len(hosts))))
-    fleet = [{**host, "state": "down" if n in down else "up"} for n, host in enumerate(hosts)]
+def include_down(mine: Mine, hosts: list[Host]) -> None:
+    """Adds hosts that are down to the fleet."""
+    down = hosts_that_are_down(hosts)
+    publish(mine, down)
     rows = []
-    with Mine(folder / "remembering") as mine:
-        publish(mine, fleet, "--remember")
-        consul_mb = resident_mb(mine.consul.process.pid)
-        for case in AGAINST_SALT:
-            default = Get(mine, BIN, case, [host for host in fleet if host["state"] == "up"])
-            everyone = Get(mine, BIN, case, fleet, ["--include-down"])
-            default.check()
-            peak_mb = everyone.check()
-            default_ms, ms = in_turns(default.runner(), everyone.runner())
-            figures = (f"{value:.1f}" for value in (default_ms, ms, ms / default_ms, peak_mb))
-            rows.append([f"`{case.label}`", f"{len(everyone.expected()):,}", *figures])
+    for case in AGAINST_SALT:
+        default, everyone = (
+            Get(mine, BIN, case, hosts),
+            Get(mine, BIN, case, hosts + down, ["--include-down"]),
+        )
+        default.check()
+        peak_mb = everyone.check()
+        default_ms, ms = in_turns(default.runner(), everyone.runner())
+        figures = (f"{value:.1f}" for value in (default_ms, ms, ms / default_ms, peak_mb))
+        rows.append([f"`{case.label}`", f"{len(everyone.expected()):,}", *figures])
     header = ["target", "hosts", "default, ms", "`--include-down`, ms", "ratio", "peak MB"]
-    print_table(f"{len(hosts):,} hosts that remember, {SHARE_DOWN:.0%} of them down", header, rows)
-    print(f"\nConsul holds {consul_mb:,.0f} MB, against {plain_consul_mb:,.0f} MB if no host remembers.")
+    print_table(f"{len(hosts):,} hosts that are up, and {len(down):,} that are down", header, rows)
+
+
+def hosts_that_are_down(hosts: list[Host]) -> list[Host]:
+    """Twins of some of the hosts."""
+    twins = []
+    for host in random.Random(1).sample(hosts, round(SHARE_DOWN * len(hosts))):
+        name = f"{host['id']}-old"
+        twins.append({**host, "id": name, "grains": {**host["grains"], "id": name}, "state": "down"})
+    return twins
 
 
 def opaque_ids(folder: Path, hosts: list[Host], released: Path) -> None:

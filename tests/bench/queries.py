@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import chart, conditions, floor, salt_mine
 from bench.cases import AGAINST_SALT, NESTED_AND_FLAT, SUBNET, Case, hundred_hosts
-from bench.measure import make_fleet, milliseconds, print_table, progress, resident_mb
+from bench.measure import make_fleet, milliseconds, print_table, progress
 from bench.timing import Get, Host, in_turns
 from harness import BIN, Mine
 
@@ -62,12 +62,11 @@ def report(folder: Path, options: argparse.Namespace) -> None:
     file, hosts = prepare_fleet(folder, options.hosts)
     with Mine(folder / "large") as mine:
         conditions.publish(mine, file)
-        consul_mb = resident_mb(mine.consul.process.pid)
         cases = [*AGAINST_SALT, SUBNET, *NESTED_AND_FLAT, *hundred_hosts([host["grains"] for host in hosts])]
         results = [measure(mine, case, hosts, options.released) for case in cases]
         conditions.far_away(mine, hosts, options.released)
         storms = conditions.storms(mine, hosts, options.released)
-    conditions.include_down(folder, hosts, consul_mb)
+        conditions.include_down(mine, hosts)
     conditions.opaque_ids(folder, hosts, options.released)
     conditions.large_values(folder)
 

@@ -16,8 +16,8 @@ from harness import Mine, run
 Host = dict[str, Any]
 
 MIN_RUNS = 21
-# Long enough for several of Consul's garbage collections, each of which slows all queries for seconds.
-MIN_MILLISECONDS = 12_000
+# Long enough to outlast one of Consul's garbage collections, which slows all queries for seconds.
+MIN_MILLISECONDS = 6_000
 
 
 @dataclass

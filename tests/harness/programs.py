@@ -75,13 +75,13 @@ class Mine:
         agent = self.start(Agent(self._scratch("agent"), host_id, env or self.env(), flags, **config))
         return agent.wait_until_published() if wait else agent
 
-    def fleet(self, hosts, *flags, timeout=120):
+    def fleet(self, hosts, *flags, timeout=120, programs=BIN):
         """Publish hosts through fleet-sim: a file, or a list of {"id", "grains", "mine"}."""
         name = self._scratch("fleet")
         if isinstance(hosts, list):
             name.with_suffix(".jsonl").write_text("".join(json.dumps(host) + "\n" for host in hosts))
             hosts = name.with_suffix(".jsonl")
-        sim = self.start(Daemon([BIN / "fleet-sim", hosts, *flags], name, self.env()))
+        sim = self.start(Daemon([programs / "fleet-sim", hosts, *flags], name, self.env()))
         wait_for(lambda: "ready" in sim.out or not sim.running, timeout, "fleet-sim to publish")
         assert sim.running, sim.log
         return sim

@@ -148,6 +148,18 @@ impl Client {
         self.request(method, &format!("{path}{separator}{mode}{datacenter}"))
     }
 
+    pub fn has_token(&self) -> bool {
+        self.shared.token.current().is_some()
+    }
+
+    /// Whether Consul checks tokens at all. Asked for the caller's token, one that does not says so.
+    pub async fn has_acls(&self) -> Result<bool, Error> {
+        match self.send(self.request(reqwest::Method::GET, "acl/token/self"), "reading the token").await {
+            Err(Error::Denied { text, .. }) => Ok(!text.contains("ACL support disabled")),
+            other => other.map(|_| true),
+        }
+    }
+
     /// `what` names the thing asked for, should the token be denied.
     pub(crate) async fn send(&self, request: RequestBuilder, what: &str) -> Result<Reply<'_>, Error> {
         self.send_with(self.in_flight.acquire().await.ok(), request, what).await

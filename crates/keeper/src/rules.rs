@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use consul_mine_layout::HostId;
-use consul_mine_target::{Grains, Target, Test};
+use consul_mine_target::{Grains, Target};
 
 #[derive(Debug, Default)]
 pub struct Rules {
@@ -18,18 +18,9 @@ impl Rules {
     /// cannot tell.
     pub(crate) fn keeps(&self, id: &HostId, grains: Option<&Grains>, withheld: &[String]) -> Option<bool> {
         let Some(target) = &self.keep else { return Some(false) };
-        let verdict = target.decide(&|term| match (&target.terms()[term].test, grains) {
-            (Test::Id(test), _) => test.matches(id.as_str()).map(Some),
-            (test, Some(grains)) if !looks_at_any(test, withheld) => {
-                test.matches(id.as_str(), grains).map(Some)
-            }
-            _ => Ok(None),
-        });
-        verdict.ok().flatten()
+        match grains {
+            Some(grains) => target.judge(id.as_str(), grains, withheld).ok(),
+            None => target.judge_by_id(id.as_str()),
+        }
     }
-}
-
-fn looks_at_any(test: &Test, paths: &[String]) -> bool {
-    let Test::Grain(test) = test else { return false };
-    paths.iter().any(|path| test.grain().is_none_or(|grain| path.split(':').next() == Some(grain)))
 }

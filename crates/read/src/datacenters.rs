@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::str::FromStr;
 
+use consul_mine_layout::{HostId, State};
 use serde::Deserialize;
 
-use crate::{Error, Found, Warning};
+use crate::answer::{Found, Host, Unjudged, Warning, Why};
+use crate::error::Error;
 
 /// Reads as `all`, as names with commas between them, or as a list of names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -68,10 +70,30 @@ pub fn merge(answers: Vec<(String, Result<Found, Error>)>, allow_partial: bool) 
             Err(error) => return Err(error),
         }
     }
-    all.hosts.sort_by(|left, right| left.0.cmp(&right.0));
-    if let Some(pair) = all.hosts.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-        let datacenters = [0, 1].map(|at| pair[at].1.datacenter.as_deref().cloned().unwrap_or_default());
-        return Err(Error::Conflict { id: pair[0].0.clone(), datacenters });
+    all.hosts.sort_by(|left, right| left.0.cmp(&right.0).then_with(|| claim(&right.1).cmp(&claim(&left.1))));
+    let mut is_twice = |(id, host): &mut (HostId, Host), (kept_id, kept): &mut (HostId, Host)| {
+        if id == kept_id && claim(host) == claim(kept) && claim(kept) != Claim::Evicted {
+            let names = [kept, host].map(|host| host.datacenter.as_deref().cloned().unwrap_or_default());
+            all.unjudged.push(Unjudged { id: id.clone(), why: Why::TwoDatacenters(names) });
+        }
+        id == kept_id
+    };
+    all.hosts.dedup_by(&mut is_twice);
+    Ok(all.sorted())
+}
+
+/// Of two datacenters that know an id, the one with the greater claim has the host.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Evicted,
+    Remembered,
+    Live,
+}
+
+fn claim(host: &Host) -> Claim {
+    match &host.details {
+        _ if host.session.is_some() => Claim::Live,
+        Some(details) if details.presence.state == State::Evicted => Claim::Evicted,
+        _ => Claim::Remembered,
     }
-    Ok(all)
 }

@@ -1,51 +1,29 @@
 //! Answers a [`Query`] from a [`Mine`] in Consul, with what it [`Found`] or an [`Error`].
 //!
-//! It knows nothing of flags, output forms or exit codes.
+//! It knows nothing of flags, output forms or exit codes. Each folder uses only those below it:
+//!
+//! | folder | job |
+//! |---|---|
+//! | `fetch` | Makes the reads. |
+//! | `answer` | Sorts the keys that they bring into rows, and the rows into hosts. No I/O. |
+//! | `plan` | Decides which reads answer a target. No I/O. |
 
-mod batch;
-mod candidates;
+mod answer;
 mod datacenters;
-mod dependencies;
 mod error;
 mod fetch;
-mod found;
-mod functions;
-mod grains;
-mod host;
-mod json;
-mod live;
 mod mine;
-mod pick;
 mod plan;
 mod query;
-mod reader;
-mod records;
-mod remembered;
-mod row;
-mod rows;
-mod scope;
-mod sorted_ids;
-mod source;
-mod span;
-mod stale;
-mod strict;
-mod tally;
 #[cfg(test)]
 mod tests;
-mod warning;
-mod withheld;
 
+pub use answer::{
+    Away, Dependencies, Details, Failing, Found, Host, Json, Refill, Session, Unjudged, Warning, Why, some_of,
+};
 pub use datacenters::{Datacenters, merge as merge_datacenters};
-pub use dependencies::Dependencies;
 pub use error::Error;
-pub use found::Found;
-pub use host::{Details, Host, Session};
-pub use json::Json;
-pub use mine::Mine;
+pub use fetch::read_from;
+pub use mine::{LiveRecord, Mine};
+pub use plan::span::{common_prefix, common_prefix_of};
 pub use query::{KeepGrains, Query, States, Want};
-pub use reader::read as read_from;
-pub use records::LiveRecord;
-pub use source::Source;
-pub use strict::Failing;
-pub use warning::Warning;
-pub use withheld::deciding_path;

@@ -1,16 +1,24 @@
 //! A mine in Consul, read within a time limit.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use consul_mine_client::{Backoff, Client};
-use consul_mine_layout::Prefix;
-use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use consul_mine_client::{Backoff, Client, Entry, MAX_TXN_OPS, Read};
+use consul_mine_layout::{Column, HostId, HostRecord, Prefix};
+use futures_util::future::{join, join_all};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::{Datacenters, Error, Found, Query, Warning, datacenters, reader, stale};
+use crate::answer::{Found, Session, Warning};
+use crate::datacenters::{self, Datacenters};
+use crate::error::Error;
+use crate::fetch::{self, stale};
+use crate::plan::{IndexUse, Plan, has_indexed_wildcard};
+use crate::query::Query;
 
+/// Between two reads of a mine that is refilling, whose hosts need Consul's time more than we do.
+const REFILL_PAUSE: Duration = Duration::from_millis(500);
 /// Enough to parse one reply while Consul builds the next ones.
 const CONNECTIONS: usize = 4;
 /// About a second's worth.
@@ -28,6 +36,16 @@ pub struct Mine {
     pub allow_partial: bool,
 }
 
+/// The record of a host whose session lives, whether the host is up or out.
+#[derive(Debug)]
+pub struct LiveRecord {
+    pub session: Session,
+    /// The index at which the record last changed.
+    pub changed_at: u64,
+    /// `None` if it cannot be read.
+    pub record: Option<HostRecord>,
+}
+
 impl Mine {
     /// The mine of the local datacenter. Give the client's requests a little longer than `timeout`, so that it
     /// is this limit which is reported.
@@ -35,24 +53,56 @@ impl Mine {
         Self { client, prefix, timeout, datacenters: Datacenters::Local, allow_partial: false }
     }
 
+    /// An answer to act on. While the mine is refilling, it waits for as long as the time limit lets it.
     pub async fn read(&self, query: &Query) -> Result<Found, Error> {
-        let found = self.read_despite_failing(query).await?;
-        if found.failing.is_empty() { Ok(found) } else { Err(Error::Failing(found.failing)) }
+        let deadline = Instant::now() + self.timeout;
+        let mut found = self.read_unchecked(query).await?;
+        while found.refill.is_some() {
+            let again = async {
+                sleep(REFILL_PAUSE.mul_f64(0.5 + fastrand::f64())).await;
+                self.read_unchecked(query).await
+            };
+            let Ok(again) = timeout_at(deadline, again).await else { break };
+            found = again?;
+        }
+        found.checked()
     }
 
-    /// Leaves it to the caller what to do about [`Found::failing`].
-    pub async fn read_despite_failing(&self, query: &Query) -> Result<Found, Error> {
+    /// Leaves it to the caller what to do about a refill, and about unjudged hosts and failing functions.
+    pub async fn read_unchecked(&self, query: &Query) -> Result<Found, Error> {
         let mut found = if self.datacenters == Datacenters::Local {
             self.read_here(query).await?
         } else {
             let mines = self.each_datacenter().await?;
-            let answers = mines.iter().map(|mine| async {
-                (mine.client.datacenter().unwrap_or_default().to_owned(), mine.read_here(query).await)
-            });
-            datacenters::merge(join_all(answers).await, self.allow_partial)?
+            let mut answers = join_all(mines.iter().map(|mine| mine.read_here(query))).await;
+            drop_old_copies(&mines, &mut answers).await;
+            let names = mines.iter().map(|mine| mine.client.datacenter().unwrap_or_default().to_owned());
+            datacenters::merge(names.zip(answers).collect(), self.allow_partial)?
         };
         found.note_missing(query);
         Ok(found)
+    }
+
+    /// The records that these hosts hold in one datacenter: see [`Self::each_datacenter`].
+    pub async fn records(&self, ids: &[HostId]) -> Result<BTreeMap<HostId, LiveRecord>, Error> {
+        let reads: Vec<_> = ids.iter().map(|id| Read::Key(self.prefix.key(&Column::Hosts, id))).collect();
+        self.patiently(|| async {
+            self.client.probe(&self.prefix.folder(&Column::Hosts)).await?;
+            let mut records = BTreeMap::new();
+            for reads in reads.chunks(MAX_TXN_OPS) {
+                self.client
+                    .complete_snapshot(reads, |entry| records.extend(self.live_record(&entry)))
+                    .await?;
+            }
+            Ok(records)
+        })
+        .await
+    }
+
+    fn live_record(&self, entry: &Entry) -> Option<(HostId, LiveRecord)> {
+        let (_, id) = self.prefix.parse_key(&entry.key)?;
+        let record = entry.decode().ok().and_then(|bytes| HostRecord::parse(&bytes).ok());
+        Some((id, LiveRecord { session: Session::of(entry)?, changed_at: entry.modify_index, record }))
     }
 
     /// A mine for each of the datacenters, whose client reads there.
@@ -97,7 +147,20 @@ impl Mine {
     async fn read_once(&self, query: &Query, connections: usize) -> Result<Found, Error> {
         let column = query.want.readable_column();
         let client = stale::safe_client(&self.client, &self.prefix.folder(&column), self.timeout).await?;
-        reader::read(&client, &self.prefix, query, connections).await
+        let read = async |index_use| {
+            fetch::read(&client, &Plan::new(&self.prefix, query, index_use), connections).await
+        };
+        if !has_indexed_wildcard(&query.target) {
+            return read(IndexUse::AllTerms).await;
+        }
+        // Before 1.11, Consul leaves out what a token may not read and does not say so.
+        if !client.has_token() {
+            let (found, has_acls) = join(read(IndexUse::AllTerms), client.has_acls()).await;
+            if !has_acls? {
+                return found;
+            }
+        }
+        read(IndexUse::NoWildcards).await
     }
 
     /// Tries again through an election or a limit on requests, until the time is up.
@@ -125,5 +188,35 @@ impl Mine {
         let outcome = timeout(self.timeout, tries).await;
         let late = || Error::Late { address: self.client.address().to_owned(), limit: self.timeout };
         outcome.unwrap_or_else(|_| Err(last_error.map_or_else(late, Error::Consul)))
+    }
+}
+
+/// Takes out the copies of a host that is live in another datacenter, where it may no longer match.
+async fn drop_old_copies(mines: &[Mine], answers: &mut [Result<Found, Error>]) {
+    let hosts = answers.iter().flatten().flat_map(|found| &found.hosts);
+    let gone: BTreeSet<_> =
+        hosts.filter(|(_, host)| host.session.is_none()).map(|(id, _)| id.clone()).collect();
+    if gone.is_empty() || mines.len() == 1 {
+        return;
+    }
+    let gone = Vec::from_iter(gone);
+    let asked = mines.iter().zip(&*answers).map(async |(mine, answer)| match answer {
+        Ok(_) => mine.records(&gone).await,
+        Err(error) => Err(error.clone()),
+    });
+    let records = join_all(asked).await;
+    for (here, answer) in answers.iter_mut().enumerate() {
+        let lives_in = |datacenter: usize, id: &HostId| {
+            records[datacenter].as_ref().is_ok_and(|own| own.contains_key(id))
+        };
+        match (answer.as_mut(), &records[here]) {
+            (Ok(found), Ok(_)) => {
+                found.keep_hosts(|id| {
+                    lives_in(here, id) || !(0..mines.len()).any(|other| lives_in(other, id))
+                });
+            }
+            (_, Err(error)) => *answer = Err(error.clone()),
+            (Err(_), Ok(_)) => {}
+        }
     }
 }

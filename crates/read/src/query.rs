@@ -22,6 +22,12 @@ pub struct Want {
     pub grains: KeepGrains,
     /// The host's record, its manifest and its presence.
     pub records: bool,
+    /// A host that matches is found even if it has none of the functions.
+    pub every_host: bool,
+    /// A host that withholds one of [`KeepGrains::Paths`] is unjudged. Otherwise that is a warning.
+    pub whole_grains: bool,
+    /// What `mine.get` needs to fill an answer in by way of the Salt master: see [`crate::Host::is_undecided`].
+    pub for_salt: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -11,8 +11,8 @@ use std::iter::Peekable;
 use std::ops::Range;
 use std::vec::IntoIter;
 
-use crate::limits::{self, MAX_REGEXES, MAX_TERMS};
-use crate::{Error, Expr, IdTest, Kind, Target, Term, Test};
+use crate::limits::{Budget, MAX_REGEXES, MAX_TERMS};
+use crate::{Error, Expr, Kind, Target, Term, Test};
 
 pub(crate) const OPERATORS: [&str; 5] = ["and", "or", "not", "(", ")"];
 const MAX_DEPTH: usize = 64;
@@ -24,18 +24,14 @@ pub(crate) struct Word {
     pub span: Range<usize>,
 }
 
-pub(crate) fn parse(source: &str, words: Vec<Word>) -> Result<Target, Error> {
-    let regex_bytes = limits::regex_bytes(check_size(source, &words)?);
-    let mut parser = Parser {
-        source,
-        regex_bytes,
-        words: words.into_iter().peekable(),
-        terms: Vec::new(),
-        for_master: None,
-    };
+/// The target, and the refusal of its first term that only the master can answer.
+pub(crate) fn parse(source: &str, words: Vec<Word>) -> Result<(Target, Option<Error>), Error> {
+    let budget = Budget::new(check_size(source, &words)?);
+    let mut parser =
+        Parser { source, budget, words: words.into_iter().peekable(), terms: Vec::new(), for_master: None };
     let expr = parser.or(0)?;
     match parser.words.next() {
-        None => parser.for_master.map_or(Ok(Target { expr, terms: parser.terms }), Err),
+        None => Ok((Target { expr, terms: parser.terms }, parser.for_master)),
         Some(word) if word.text == ")" => Err(parser.error(&word, "this `)` has no `(`")),
         Some(word) => Err(parser.missing_operator(&word)),
     }
@@ -61,11 +57,9 @@ fn check_size(source: &str, words: &[Word]) -> Result<usize, Error> {
 
 struct Parser<'a> {
     source: &'a str,
-    regex_bytes: usize,
+    budget: Budget,
     words: Peekable<IntoIter<Word>>,
     terms: Vec<Term>,
-    /// The first term that only the master can answer. It is reported only if the rest is sound, since a
-    /// caller may then ask the master, which answers a broken target with nothing.
     for_master: Option<Error>,
 }
 
@@ -112,14 +106,11 @@ impl Parser<'_> {
             }
             text => {
                 let (kind, text, delimiter) = split(text).map_err(|problem| self.error(&word, &problem))?;
-                let test = Test::new(kind, text, delimiter, self.regex_bytes);
-                let test = match test.map_err(|problem| self.error(&word, &problem).of_kind(kind)) {
-                    Err(error) if error.needs_master() => {
-                        self.for_master.get_or_insert(error);
-                        Test::Id(IdTest::default())
-                    }
-                    other => other?,
-                };
+                let test = Test::new(kind, text, delimiter, &mut self.budget);
+                let test = test.map_err(|problem| self.error(&word, &problem))?;
+                if let (None, Some(problem)) = (&self.for_master, kind.needs_master()) {
+                    self.for_master = Some(self.error(&word, &problem).for_master());
+                }
                 self.terms.push(Term { text: word.text, test });
                 Ok(Expr::Term(self.terms.len() - 1))
             }

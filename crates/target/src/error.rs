@@ -3,8 +3,6 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::Kind;
-
 /// How much of a long target is shown on each side of the fault, in characters.
 const CONTEXT: usize = 60;
 
@@ -22,9 +20,8 @@ impl Error {
         Self { problem: problem.into(), text: text.to_owned(), span, needs_master: false }
     }
 
-    /// This error, as the refusal of a term of some kind.
-    pub(crate) fn of_kind(self, kind: Kind) -> Self {
-        Self { needs_master: matches!(kind, Kind::Pillar | Kind::Range | Kind::Resource), ..self }
+    pub(crate) fn for_master(self) -> Self {
+        Self { needs_master: true, ..self }
     }
 
     /// Whether the target is sound, and asks for what only the Salt master knows.
@@ -54,6 +51,6 @@ impl fmt::Display for Error {
 }
 
 /// A regular expression that compiled, but backtracks without end on some host's text.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("bad target: the regular expression `{0}` backtracks too much; simplify its nested repeats")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+#[error("the regular expression `{0}` backtracks too much; simplify its nested repeats")]
 pub struct Runaway(pub(crate) String);

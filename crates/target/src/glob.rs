@@ -24,11 +24,13 @@ impl Glob {
         let chars: Vec<char> = pattern.chars().collect();
         let mut glob = Self { prefix: String::new(), rest: Vec::new() };
         let mut unread = chars.as_slice();
+        // A `[` among these last characters is never closed, so nothing is searched for it.
+        let after_last_close = chars.iter().rev().take_while(|c| **c != ']').count();
         while let Some((&first, after)) = unread.split_first() {
             let (token, after) = match first {
                 '*' => (Token::Star, after),
                 '?' => (Token::Any, after),
-                '[' => set(after).unwrap_or((Token::Char('['), after)),
+                '[' if after.len() > after_last_close => set(after).unwrap_or((Token::Char('['), after)),
                 other => (Token::Char(other), after),
             };
             match token {

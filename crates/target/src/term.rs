@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::limits::MAX_TERMS;
+use crate::limits::{Budget, MAX_REGEX_SOURCE_BYTES, MAX_TERMS};
 use crate::pattern::any;
 use crate::subnet::Subnet;
 use crate::{Glob, GrainTest, Grains, Kind, Pattern, Runaway};
@@ -19,6 +19,8 @@ pub enum Test {
     Id(IdTest),
     Grain(GrainTest),
     Subnet(Subnet),
+    /// A term on pillar, a range or a resource. Only [`crate::Target::parse_for_salt`] keeps one.
+    ForMaster,
 }
 
 /// Matches any of some exact ids, or any of some patterns.
@@ -32,9 +34,15 @@ pub struct IdTest {
 
 impl IdTest {
     /// Salt 3008 reads a glob with commas as several globs.
-    fn globs(text: &str) -> Result<Self, String> {
+    fn globs(text: &str, budget: &mut Budget) -> Result<Self, String> {
         let mut test = Self::default();
-        for glob in text.split(',').filter(|part| !part.is_empty()).map(Glob::new) {
+        for part in text.split(',').filter(|part| !part.is_empty()) {
+            if !part.contains(['*', '?', '[']) {
+                test.ids.insert(part.to_owned());
+                continue;
+            }
+            budget.spend_on_glob(part)?;
+            let glob = Glob::new(part);
             if glob.is_literal() {
                 test.ids.insert(glob.prefix().to_owned());
             } else {
@@ -58,22 +66,24 @@ impl IdTest {
 }
 
 impl Test {
-    pub(crate) fn new(kind: Kind, text: &str, delimiter: char, regex_bytes: usize) -> Result<Self, String> {
-        let for_master =
-            |what| Err(format!("a {what} target needs the Salt master: Consul cannot answer it"));
+    pub(crate) fn new(kind: Kind, text: &str, delimiter: char, budget: &mut Budget) -> Result<Self, String> {
         match kind {
-            Kind::Glob => IdTest::globs(text).map(Self::Id),
+            Kind::Glob => IdTest::globs(text, budget).map(Self::Id),
             Kind::List => Ok(Self::Id(IdTest::list(text))),
             Kind::Pcre => Ok(Self::Id(IdTest {
-                patterns: vec![Pattern::regex(text, regex_bytes)?],
+                patterns: vec![Pattern::regex(text, budget.regex_bytes)?],
                 ..IdTest::default()
             })),
-            Kind::Grain => GrainTest::new(text, delimiter, None).map(Self::Grain),
-            Kind::GrainPcre => GrainTest::new(text, delimiter, Some(regex_bytes)).map(Self::Grain),
+            Kind::Grain => {
+                budget.spend_on_glob(text)?;
+                GrainTest::new(text, delimiter, None).map(Self::Grain)
+            }
+            Kind::GrainPcre if text.len() > MAX_REGEX_SOURCE_BYTES => {
+                Err(format!("a regular expression may have {MAX_REGEX_SOURCE_BYTES} bytes at most"))
+            }
+            Kind::GrainPcre => GrainTest::new(text, delimiter, Some(budget.regex_bytes)).map(Self::Grain),
             Kind::Ipcidr => Subnet::new(text).map(Self::Subnet),
-            Kind::Pillar => for_master("pillar"),
-            Kind::Range => for_master("range"),
-            Kind::Resource => for_master("resource"),
+            Kind::Pillar | Kind::Range | Kind::Resource => Ok(Self::ForMaster),
             Kind::Compound | Kind::Nodegroup => Err("this is an expression, not a single term".into()),
         }
     }
@@ -83,6 +93,7 @@ impl Test {
             Self::Id(test) => test.matches(id),
             Self::Grain(test) => test.matches(grains),
             Self::Subnet(subnet) => Ok(subnet.matches(grains)),
+            Self::ForMaster => Ok(false),
         }
     }
 }

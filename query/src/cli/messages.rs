@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use consul_mine_cli::{Failure, Kind, note};
-use consul_mine_read::Error;
+use consul_mine_read::{Error, Unjudged, Why};
 
 /// A fault that every host has would otherwise fill the screen.
 const WARNINGS_SHOWN: usize = 20;
@@ -29,11 +29,17 @@ pub fn read_failure(error: Error) -> Failure {
         }
         Error::Runaway(_) => return Failure::usage(error),
         Error::Late { .. } => (Kind::Unavailable, "Check that it has a leader, or raise --timeout"),
-        Error::Withheld { .. } => {
-            (Kind::NeedsMaster, "If it is no secret, list it in the agent's public_grains")
+        Error::Refilling(_) => {
+            (Kind::Unavailable, "That ends within a minute: ask again, or raise --timeout")
         }
+        Error::Unjudged(Unjudged { why: Why::Withheld { .. }, .. }) => {
+            return Failure::new(Kind::NeedsMaster, format!("this query needs the Salt master: {error}"));
+        }
+        Error::Unjudged(Unjudged { why: Why::Runaway(_), .. }) => return Failure::usage(error),
         Error::Failing(_) => (Kind::Failing, "`consul-mine-agent status` on such a host gives the cause"),
-        Error::Conflict { .. } => (Kind::Conflict, "Rename or forget one, or ask one datacenter at a time"),
+        Error::Unjudged(Unjudged { why: Why::TwoDatacenters(_), .. }) => {
+            (Kind::Conflict, "Rename or forget one, or ask one datacenter at a time")
+        }
     };
     Failure::new(kind, format!("{error}. {advice}"))
 }

@@ -113,7 +113,7 @@ async fn wait_for_enough(context: &Context, request: &Request, wait: Duration) -
     let mut follower = Follower::new(&context.mine, &request.query);
     let mut update = follower.next().await;
     loop {
-        let outcome = update.found.and_then(refuse_failing).map(|found| request.answer(found));
+        let outcome = update.found.and_then(Found::checked).map(|found| request.answer(found));
         let may_improve = match &outcome {
             Ok(answer) => !request.is_met_by(answer),
             Err(error) => error.is_outage() || matches!(error, Error::Failing(_)),
@@ -126,8 +126,4 @@ async fn wait_for_enough(context: &Context, request: &Request, wait: Duration) -
             Err(_) => return outcome,
         }
     }
-}
-
-fn refuse_failing(found: Found) -> Result<Found, Error> {
-    if found.failing.is_empty() { Ok(found) } else { Err(Error::Failing(found.failing)) }
 }

@@ -9,7 +9,9 @@ use crate::{Query, States};
 
 /// The number of hosts found, of requests, and of entries that Consul sent.
 fn cost(memory: &Memory, query: &Query) -> (usize, usize, usize) {
-    (memory.answer(query).hosts.len(), memory.requests.take(), memory.entries_sent.take())
+    let hosts = memory.answer(query).hosts.len();
+    let world = memory.consul.world();
+    (hosts, world.requests as usize, world.entries_read)
 }
 
 #[test]
@@ -24,7 +26,7 @@ fn a_large_fleet_is_read_by_prefix_and_without_its_grains() {
         ("G@role:0 or L@h0501", 501),
     ] {
         assert_eq!(memory.answer(&query(text, States::Up)).hosts.len(), count, "{text}");
-        let reads = memory.reads.take();
+        let reads = memory.reads();
         assert!(
             reads.len() <= 3 * MAX_TXN_OPS && !format!("{reads:?}").contains("grains/"),
             "{text}: {reads:?}"
@@ -40,7 +42,7 @@ fn hosts_that_are_scattered_over_a_fleet_are_read_by_name() {
     let memory = Memory::with(&Vec::from_iter(fleet));
     let (hosts, _, entries) = cost(&memory, &query("G@rack:1", States::Up));
     assert_eq!((hosts, entries), (600, 1200));
-    assert_eq!(memory.reads.take().iter().filter(|read| matches!(read, Read::Key(_))).count(), 600);
+    assert_eq!(memory.reads().iter().filter(|read| matches!(read, Read::Key(_))).count(), 600);
 }
 
 #[test]

@@ -1,20 +1,19 @@
-//! A Consul in memory, with hosts that publish as agents do.
+//! Hosts that publish to the Consul in memory as agents do.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use consul_mine_client::{Entry, Error, MAX_TXN_OPS, Read};
+use consul_mine_client::{Read, SessionId, Stored};
 use consul_mine_layout::{
     Column, FORMAT, FunctionHealth, HostId, HostRecord, Lasting, Manifest, Out, OutState, Prefix, index,
 };
 use consul_mine_target::Grains;
+use consul_mine_testkit::Consul;
 use futures_util::FutureExt;
 use serde_json::{Value, json};
 
-use crate::source::Source;
-use crate::{Found, Query, reader};
+use crate::{Found, Query, read_from};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Phase {
@@ -43,27 +42,13 @@ pub struct Published {
     pub is_failing: bool,
 }
 
-struct Stored {
-    encoded: String,
-    session: Option<String>,
-    index: u64,
-}
-
 /// The keys and the session of a host.
 type Holdings = (Vec<String>, Option<String>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Memory {
-    keys: RefCell<BTreeMap<String, Stored>>,
-    hosts: RefCell<BTreeMap<HostId, Holdings>>,
-    index: Cell<u64>,
-    /// One of these happens before each request that reads keys.
-    pub script: RefCell<Vec<(HostId, Published)>>,
-    /// The token may not read what starts with this.
-    pub denied: RefCell<Option<String>>,
-    pub reads: RefCell<Vec<Read>>,
-    pub requests: Cell<usize>,
-    pub entries_sent: Cell<usize>,
+    pub consul: Consul,
+    hosts: Rc<RefCell<BTreeMap<HostId, Holdings>>>,
 }
 
 impl Published {
@@ -155,114 +140,65 @@ impl Memory {
 
     /// A key that keeps its value keeps its index.
     pub fn publish(&self, id: &HostId, published: &Published) {
-        let index = self.index.get() + 1;
-        self.index.set(index);
-        let (mut keys, mut hosts) = (self.keys.borrow_mut(), self.hosts.borrow_mut());
+        let (mut world, mut hosts) = (self.consul.world(), self.hosts.borrow_mut());
+        let index = world.next_index();
+        let keys = &mut world.data.keys;
         let (old, session) = hosts.remove(id).unwrap_or_default();
         let mut old: BTreeMap<_, _> = old.iter().filter_map(|key| keys.remove_entry(key)).collect();
         let session = session.unwrap_or(index.to_string());
         let mut names = Vec::new();
         for (key, value, is_held) in published.keys(id, &session) {
             let new = Stored {
-                encoded: STANDARD.encode(value.to_string()),
-                session: is_held.then(|| session.clone()),
+                value: value.to_string().as_bytes().into(),
+                flags: FORMAT,
+                session: is_held.then(|| SessionId(session.clone())),
                 index,
             };
-            let same =
-                old.remove(&key).filter(|old| old.encoded == new.encoded && old.session == new.session);
+            let same = old.remove(&key).filter(|old| old.value == new.value && old.session == new.session);
             keys.insert(key.clone(), same.unwrap_or(new));
             names.push(key);
         }
         hosts.insert(id.clone(), (names, (published.phase != Phase::Down).then_some(session)));
     }
 
+    /// Publishes the last of these before each request, until none is left.
+    pub fn play(&self, mut script: Vec<(HostId, Published)>) {
+        let hosts = self.hosts.clone();
+        self.consul.before_each_request(move |consul| {
+            if let Some((id, published)) = script.pop() {
+                Self { consul: consul.clone(), hosts: hosts.clone() }.publish(&id, &published);
+            }
+        });
+    }
+
     /// Sets a key with no session.
     pub fn put(&self, key: &str, value: Value) {
-        let stored =
-            Stored { encoded: STANDARD.encode(value.to_string()), session: None, index: self.index.get() };
-        self.keys.borrow_mut().insert(key.into(), stored);
+        self.consul.world().put(key, value.to_string().as_bytes(), None);
     }
 
     pub fn try_answer(&self, query: &Query) -> Result<Found, crate::Error> {
-        reader::read(self, &Prefix::default(), query, 4).now_or_never().unwrap()
+        let mut world = self.consul.world();
+        (world.requests, world.entries_read, world.reads) = (0, 0, Some(Vec::new()));
+        drop(world);
+        read_from(&self.consul, &Prefix::default(), query, 4).now_or_never().unwrap()
     }
 
     pub fn answer(&self, query: &Query) -> Found {
         self.try_answer(query).unwrap()
     }
 
+    /// Those of the last answer.
+    pub fn reads(&self) -> Vec<Read> {
+        self.consul.world().reads.take().unwrap_or_default()
+    }
+
     /// Each key that these reads find, with its index.
     pub fn state_of(&self, reads: &[Read]) -> Vec<(String, u64)> {
-        let mut state = Vec::new();
-        for reads in reads.chunks(MAX_TXN_OPS) {
-            let snapshot = self.snapshot(reads, |entry| state.push((entry.key.into(), entry.modify_index)));
-            snapshot.now_or_never().unwrap().unwrap();
-        }
-        state
-    }
-
-    fn let_time_pass(&self) {
-        self.requests.update(|count| count + 1);
-        if let Some((id, published)) = self.script.borrow_mut().pop() {
-            self.publish(&id, &published);
-        }
-    }
-
-    fn may_read(&self, key: &str) -> bool {
-        self.denied.borrow().as_ref().is_none_or(|denied| !key.starts_with(denied))
-    }
-}
-
-impl Source for Memory {
-    async fn snapshot(&self, reads: &[Read], mut found: impl FnMut(Entry)) -> Result<(), Error> {
-        assert!(reads.len() <= MAX_TXN_OPS);
-        if !reads.is_empty() {
-            self.let_time_pass();
-        }
-        self.reads.borrow_mut().extend_from_slice(reads);
-        for read in reads {
-            let keys = self.keys.borrow();
-            let stored = keys.range(read.text().to_owned()..).take_while(|(key, _)| read.finds(key));
-            for (key, stored) in stored.filter(|(key, _)| self.may_read(key)) {
-                self.entries_sent.update(|count| count + 1);
-                found(Entry {
-                    key: key.into(),
-                    session: stored.session.as_deref(),
-                    flags: FORMAT,
-                    modify_index: stored.index,
-                    encoded: Some(stored.encoded.as_bytes()),
-                });
-            }
-        }
-        Ok(())
-    }
-
-    async fn index(&self, folder: &str) -> Result<u64, Error> {
-        self.check_readable(&[folder.into()]).await.map(|()| self.index.get())
-    }
-
-    async fn check_readable(&self, places: &[String]) -> Result<(), Error> {
-        self.requests.update(|count| count + 1);
-        match places.iter().find(|place| !self.may_read(place)) {
-            Some(place) => Err(Error::Denied { what: place.clone(), text: String::new() }),
-            None => Ok(()),
-        }
-    }
-
-    async fn keys(&self, start: &str) -> Result<Vec<String>, Error> {
-        self.let_time_pass();
-        Ok(self
-            .keys
-            .borrow()
-            .keys()
-            .filter(|key| key.starts_with(start) && self.may_read(key))
-            .cloned()
-            .collect())
-    }
-
-    async fn children(&self, folder: &str) -> Result<Vec<String>, Error> {
-        let child =
-            |key: String| format!("{folder}{}", key[folder.len()..].split_inclusive('/').next().unwrap());
-        Ok(self.keys(folder).await?.into_iter().map(child).collect())
+        let world = self.consul.world();
+        reads
+            .iter()
+            .flat_map(|read| world.find(read))
+            .map(|(key, stored)| (key.clone(), stored.index))
+            .collect()
     }
 }

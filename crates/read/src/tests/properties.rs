@@ -60,7 +60,7 @@ proptest! {
     #[test]
     fn changes_in_mid_query_add_no_wrong_host_and_lose_no_right_one(
         fleet in vec(host(), 12),
-        script in vec(host(), 8),
+        script in vec(host(), 12),
         keeps_grains in any::<bool>(),
         queries in vec(query(), 4),
     ) {
@@ -71,7 +71,7 @@ proptest! {
         }
         for query in queries {
             let memory = Memory::with(&fleet);
-            memory.script.replace(script.clone());
+            memory.play(script.clone());
             let found = memory.answer(&query);
             let history = |id: &HostId| -> Vec<_> {
                 script.iter().filter(|(own, _)| own == id).map(|(_, host)| host).chain(first.get(id)).collect()
@@ -97,9 +97,9 @@ proptest! {
         let fleet: Vec<_> = fleet.into_iter().map(|(id, host)| (id, Published { secret: Some(secret), ..host })).collect();
         let (memory, fleet) = (Memory::with(&fleet), BTreeMap::from_iter(fleet));
         for query in queries {
-            match memory.try_answer(&query) {
+            match memory.answer(&query).checked() {
                 Ok(found) => prop_assert_eq!(ids(&found), expected(&query, &fleet), "{:?}", query.target.terms().iter().map(|term| &term.text).collect::<Vec<_>>()),
-                Err(error) => prop_assert!(matches!(error, Error::Withheld { .. }), "{}", error),
+                Err(error) => prop_assert!(matches!(error, Error::Unjudged(_)), "{}", error),
             }
         }
     }

@@ -68,7 +68,7 @@ fn a_denied_folder_is_never_an_empty_one() {
         ("evicted/", "up"),
         ("hosts/", "*"),
     ] {
-        memory.denied.replace(Some(format!("mine/{denied}")));
+        memory.consul.world().denied = vec![format!("mine/{denied}")];
         let error = memory.try_answer(&query(target, States::IncludeDown)).unwrap_err();
         assert!(matches!(error, Error::Consul(consul_mine_client::Error::Denied { .. })), "{denied}");
     }
@@ -115,7 +115,7 @@ fn a_datacenter_is_left_out_only_if_that_is_allowed_and_another_answers() {
     let denied = consul_mine_client::Error::Denied { what: String::new(), text: String::new() };
 
     assert_eq!(ids(&merge(vec![answer("a", "z"), answer("b", "y")], false).unwrap()), ["y", "z"]);
-    let conflict = merge(vec![answer("a", "z"), answer("b", "z")], true).unwrap_err();
+    let conflict = merge(vec![answer("a", "z"), answer("b", "z")], true).unwrap().checked().unwrap_err();
     assert_eq!(conflict.to_string(), "the id z is in two datacenters, a and b");
     let partial = merge(vec![answer("a", "z"), late()], true).unwrap();
     assert!(matches!(&partial.warnings[..], [Warning::DatacenterLeftOut { name, .. }] if name == "far"));

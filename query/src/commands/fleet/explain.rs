@@ -2,8 +2,8 @@
 
 use consul_mine_cli::{Failure, Kind, format_time, print, printable};
 use consul_mine_layout::{HostId, State};
-use consul_mine_read::{Error, Host, Json, KeepGrains, Query, States, Want, Warning, deciding_path};
-use consul_mine_target::{Grains, Runaway, Target, Term, Test};
+use consul_mine_read::{Error, Host, Json, KeepGrains, Query, States, Unjudged, Want, Warning, Why};
+use consul_mine_target::{Doubt, Grains, Runaway, Target, Term, Test};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -84,11 +84,9 @@ async fn find(context: &Context, id: &HostId, states: States) -> Result<Option<H
 
 /// Fails as a query would, if the verdict turns on a withheld grain.
 fn decide(target: &Target, id: &HostId, terms: &[Finding]) -> Result<bool, Failure> {
-    let known = |term: usize| Ok(terms[term].withheld.is_none().then_some(terms[term].matches));
-    target.decide(&known).map_err(Failure::usage)?.ok_or_else(|| {
-        let path = terms.iter().find_map(|term| term.withheld.clone()).unwrap_or_default();
-        read_failure(Error::Withheld { id: id.clone(), path })
-    })
+    let known = |term: usize| terms[term].withheld.clone().map_or(Ok(terms[term].matches), Err);
+    let unjudged = |path| Unjudged { id: id.clone(), why: Why::Withheld { path } };
+    target.decide(&known).map_err(|path| read_failure(Error::Unjudged(unjudged(path))))
 }
 
 fn examine<'a>(
@@ -99,6 +97,7 @@ fn examine<'a>(
 ) -> Result<Finding<'a>, Runaway> {
     let (looks_at, value) = match &term.test {
         Test::Id(_) => ("id", Some(id.as_str().into())),
+        Test::ForMaster => ("the Salt master", None),
         Test::Subnet(subnet) => (subnet.grain(), grains.get(subnet.grain()).cloned()),
         Test::Grain(test) => match (test.subject(grains), test.grain()) {
             (Some((path, value)), _) => (path, Some(value.clone())),
@@ -106,7 +105,10 @@ fn examine<'a>(
             (None, None) => ("*", Some("any grain".into())),
         },
     };
-    let withheld = deciding_path(&term.test, grains, withheld)?.cloned();
+    let withheld = match term.test.judge(id.as_str(), grains, withheld) {
+        Err(Doubt::Withheld(path)) => Some(path),
+        _ => None,
+    };
     Ok(Finding {
         looks_at,
         matches: term.test.matches(id.as_str(), grains)?,

@@ -1,13 +1,13 @@
-//! What makes a strict query fail. No I/O.
+//! What makes a strict query fail.
 
 use std::fmt;
 
 use consul_mine_layout::{FunctionName, HostId};
 
-use crate::States;
-use crate::functions::Function;
+use super::row::Row;
 use crate::plan::Plan;
-use crate::row::Row;
+use crate::plan::functions::Function;
+use crate::query::States;
 
 /// A wanted function whose value on a matching host is stale or missing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

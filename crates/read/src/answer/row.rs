@@ -1,14 +1,12 @@
 //! What one snapshot holds of one host.
 
+use consul_mine_client::Entry;
 use consul_mine_layout::{Column, HostRecord, Manifest, Presence, Sighting};
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
+use consul_mine_target::Doubt;
 
-use crate::grains::{Judgement, Verdict};
-use crate::{Details, Json, Session};
-
-/// By escaped id, in the order of Consul's keys, which leaves little to sort later.
-pub type Table = IndexMap<Box<str>, Row, RandomState>;
+use super::grains::{Judgement, Verdict};
+use super::host::{Details, Session};
+use super::json::Json;
 
 /// Kept small: touching new memory is much of a large query's time.
 #[derive(Default)]
@@ -35,7 +33,8 @@ pub struct Extra {
     /// `None` for a record that is not wanted, and says nothing that bears on a verdict.
     pub record: Option<Box<HostRecord>>,
     pub manifest: Option<Box<StoredManifest>>,
-    pub sighting: Option<Sighting>,
+    pub doubt_by_id: Option<Doubt>,
+    pub down_since: Option<Sighting>,
     pub is_unindexed: bool,
     /// The faults are reported only for a host that the answer concerns.
     pub newer_format: Option<u64>,
@@ -50,6 +49,16 @@ pub struct StoredManifest {
     pub changed_at: u64,
     /// It is held by a session otherwise.
     pub is_lasting: bool,
+}
+
+/// What a query needs of a record. One is parsed only if it holds that, since parsing them all would double the time
+/// of a list of the fleet.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RecordUse {
+    WhetherOut,
+    /// And whether the host is out.
+    WithheldGrains,
+    Whole,
 }
 
 /// One bit for each search of the plan.
@@ -116,20 +125,66 @@ impl Row {
         self.manifest().map(|manifest| manifest.withheld_grains.as_slice())
     }
 
+    pub fn has_value(&self, function: usize) -> bool {
+        self.values.iter().any(|(own, _)| *own == function)
+    }
+
     /// Whether the host has a value for a function, or restricts it.
     pub fn has(&self, function: usize) -> bool {
-        self.values.iter().any(|(own, _)| *own == function)
-            || self.extra().is_some_and(|extra| extra.restricted.contains(&function))
+        self.has_value(function) || self.extra().is_some_and(|extra| extra.restricted.contains(&function))
+    }
+
+    /// This and the next two fail with why the key cannot be used.
+    pub fn add_value(&mut self, function: usize, bytes: Vec<u8>, index: u64) -> Result<(), String> {
+        let value = Json::new(bytes).map_err(|error| format!("it is corrupt ({error})"))?;
+        self.values.reserve_exact(1);
+        self.values.push((function, value));
+        self.written_at = self.written_at.max(index);
+        Ok(())
+    }
+
+    pub fn add_record(&mut self, bytes: &[u8], record_use: RecordUse) -> Result<(), String> {
+        self.has_record = true;
+        let holds_what_is_needed = |text: &str| {
+            text.contains(r#""out""#)
+                || (record_use == RecordUse::WithheldGrains && text.contains(r#""withheld_grains""#))
+        };
+        if record_use == RecordUse::Whole || std::str::from_utf8(bytes).is_ok_and(holds_what_is_needed) {
+            self.extra_mut().record = Some(Box::new(HostRecord::parse(bytes)?));
+        }
+        Ok(())
+    }
+
+    pub fn add_manifest(&mut self, bytes: &[u8], entry: &Entry) -> Result<(), String> {
+        let manifest = Manifest::parse(bytes)?;
+        // It is left from an earlier session of the host, which may have published anything since.
+        if self.has_record && self.session != Some(Session::new(&manifest.session)) {
+            return Ok(());
+        }
+        let is_lasting = Session::of(entry).is_none();
+        self.extra_mut().manifest =
+            Some(Box::new(StoredManifest { manifest, changed_at: entry.modify_index, is_lasting }));
+        Ok(())
     }
 }
 
 impl Extra {
+    /// Why it is open whether the host matches, if it is.
+    pub fn take_doubt(&mut self) -> Option<Doubt> {
+        match self.grains.as_ref().map(|grains| &grains.verdict) {
+            Some(Verdict::InDoubt(doubt)) => Some(doubt.clone()),
+            _ => self.doubt_by_id.take(),
+        }
+    }
+
     /// `None` if the host has neither a record nor a manifest that can be read.
     pub fn take_details(&mut self) -> Option<Box<Details>> {
         let stored = self.manifest.take();
         let presence = match (&self.record, &stored) {
             (Some(record), _) => Presence::live(record),
-            (None, Some(stored)) => Presence::remembered(&stored.manifest, stored.changed_at, self.sighting),
+            (None, Some(stored)) => {
+                Presence::remembered(&stored.manifest, stored.changed_at, self.down_since)
+            }
             (None, None) => return None,
         };
         let remembers = stored.as_ref().is_some_and(|stored| stored.is_lasting);

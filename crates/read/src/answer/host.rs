@@ -6,16 +6,16 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use consul_mine_client::Entry;
-use consul_mine_layout::{FunctionHealth, FunctionName, HostRecord, Manifest, Presence};
+use consul_mine_layout::{FunctionHealth, FunctionName, HostRecord, Manifest, Presence, State};
 use foldhash::quality::FixedState;
 
-use crate::Json;
+use super::json::Json;
 
 /// A function is named here by its position among the wanted ones.
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub(crate) values: Vec<(usize, Json)>,
-    pub(crate) restricted: Box<[usize]>,
+    pub(crate) notes: Option<Box<Notes>>,
     /// The index at which the latest of the values was written.
     pub written_at: u64,
     pub grains: Option<Json>,
@@ -29,6 +29,22 @@ pub struct Host {
     pub changed_at: u64,
     /// `None` for the local one.
     pub datacenter: Option<Arc<String>>,
+}
+
+/// What few hosts of an answer have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Notes {
+    pub restricted: Vec<usize>,
+    pub away: Vec<(usize, Away)>,
+    pub is_undecided: bool,
+}
+
+/// Why a query of the hosts that are up would not get a function from a host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Away {
+    State(State),
+    /// The host is up, and the function has not run since its reboot.
+    Pending,
 }
 
 /// What a host's record, its manifest and its marks say of it.
@@ -52,7 +68,7 @@ impl Session {
         Self(NonZeroU64::MIN | FixedState::default().hash_one(id))
     }
 
-    pub(crate) fn of(entry: &Entry) -> Option<Self> {
+    pub fn of(entry: &Entry) -> Option<Self> {
         entry.session.filter(|id| !id.is_empty()).map(Self::new)
     }
 }
@@ -98,7 +114,23 @@ impl Host {
     }
 
     pub fn restricts(&self, function: usize) -> bool {
-        self.restricted.contains(&function)
+        self.notes.as_ref().is_some_and(|notes| notes.restricted.contains(&function))
+    }
+
+    /// Known only in a query for Salt.
+    pub fn away(&self, function: usize) -> Option<Away> {
+        self.notes.as_ref()?.away.iter().find(|(own, _)| *own == function).map(|(_, away)| *away)
+    }
+
+    /// Whether only the Salt master can tell that the host matches. Only a query for Salt finds such a host.
+    pub fn is_undecided(&self) -> bool {
+        self.notes.as_ref().is_some_and(|notes| notes.is_undecided)
+    }
+
+    /// Whether two reads found the same keys of the host.
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (self.session, self.changed_at, &self.values, &self.notes)
+            == (other.session, other.changed_at, &other.values, &other.notes)
     }
 
     /// Adds the values of other functions, which were read apart.
@@ -106,7 +138,12 @@ impl Host {
         self.values.append(&mut other.values);
         self.values.sort_by_key(|(function, _)| *function);
         self.values.dedup_by_key(|(function, _)| *function);
-        self.restricted = [&*self.restricted, &*other.restricted].concat().into();
+        if let Some(mut other) = other.notes.take() {
+            let notes = self.notes.get_or_insert_default();
+            notes.restricted.append(&mut other.restricted);
+            notes.away.append(&mut other.away);
+            notes.is_undecided |= other.is_undecided;
+        }
         self.written_at = self.written_at.max(other.written_at);
         self.changed_at = self.changed_at.max(other.changed_at);
     }

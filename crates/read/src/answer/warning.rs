@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use consul_mine_layout::{FORMAT, HostId};
 
+use super::unjudged::how_to_publish;
+
 /// How many items of a list a message names.
 const EXAMPLES: usize = 10;
 
@@ -21,6 +23,10 @@ pub enum Warning {
     /// The target lists these ids, and no host in the states asked for has them.
     NotThere {
         ids: Vec<HostId>,
+    },
+    /// A grain that was asked for by name is missing or partial, since some host withholds this path.
+    Withheld {
+        path: String,
     },
     Unreadable {
         key: String,
@@ -51,6 +57,9 @@ impl Display for Warning {
                     some_of(ids)
                 )
             }
+            Self::Withheld { path } => {
+                write!(f, "some hosts keep their grain `{path}` out of Consul. {}", how_to_publish(path))
+            }
             Self::Unreadable { key, why } => write!(f, "{key} was left out: {why}"),
             Self::NewerFormat { id, format } => write!(
                 f,
@@ -65,7 +74,7 @@ impl Display for Warning {
 }
 
 /// The first few of a list that may be as long as the fleet.
-pub(crate) fn some_of(items: &[impl Display]) -> String {
+pub fn some_of(items: &[impl Display]) -> String {
     let shown: Vec<_> = items.iter().take(EXAMPLES).map(ToString::to_string).collect();
     match items.len() - shown.len() {
         0 => shown.join(", "),

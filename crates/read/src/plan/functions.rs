@@ -1,11 +1,11 @@
-//! The wanted functions, in groups that one transaction can read of a host. No I/O.
+//! The wanted functions, in groups that one transaction can read of a host.
 
 use std::collections::BTreeSet;
 
 use consul_mine_client::MAX_TXN_OPS;
 use consul_mine_layout::{Column, FunctionName, Prefix};
 
-use crate::{Query, States};
+use crate::query::{Query, States};
 
 /// The operations that a host's keys other than its values can take.
 const OTHER_OPS: usize = 6;

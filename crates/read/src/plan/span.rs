@@ -13,24 +13,25 @@ const MAX_PREFIXES: usize = 120;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Span {
     Host(String),
-    /// Every host whose id starts with `start`. `hosts` of them are known to be wanted.
+    /// Every host whose id starts with `text`. `hosts` of them are known to be wanted.
     Prefix {
-        start: String,
+        text: String,
         hosts: usize,
     },
 }
 
 impl Span {
-    pub fn start(&self) -> &str {
+    /// The id, or the prefix.
+    pub fn text(&self) -> &str {
         match self {
-            Self::Host(start) | Self::Prefix { start, .. } => start,
+            Self::Host(text) | Self::Prefix { text, .. } => text,
         }
     }
 
     pub fn takes_in(&self, id: &str) -> bool {
         match self {
             Self::Host(own) => own == id,
-            Self::Prefix { start, .. } => id.starts_with(start),
+            Self::Prefix { text, .. } => id.starts_with(text),
         }
     }
 
@@ -47,13 +48,13 @@ impl Span {
 /// Hosts that match one target tend to be named alike, so the prefixes seldom take in many others. At
 /// worst they take in the fleet, which is what one plain prefix read does.
 pub fn cover(ids: &[&str]) -> Vec<Span> {
-    let mut shared: Vec<_> = ids.windows(2).map(|pair| common_start(pair[0], pair[1]).len()).collect();
+    let mut shared: Vec<_> = ids.windows(2).map(|pair| common_prefix(pair[0], pair[1]).len()).collect();
     // Neighbours go into one span if they share this many characters.
     let depth =
         if ids.len() <= MAX_BY_NAME { usize::MAX } else { *shared.select_nth_unstable(MAX_PREFIXES - 1).1 };
-    let groups = ids.chunk_by(|left, right| common_start(left, right).len() >= depth);
+    let groups = ids.chunk_by(|left, right| common_prefix(left, right).len() >= depth);
     let spans = groups.map(|group| match group {
-        [first, .., last] => Span::Prefix { start: common_start(first, last).to_owned(), hosts: group.len() },
+        [first, .., last] => Span::Prefix { text: common_prefix(first, last).to_owned(), hosts: group.len() },
         _ => Span::Host(group.concat()),
     });
     spans.collect()
@@ -62,8 +63,8 @@ pub fn cover(ids: &[&str]) -> Vec<Span> {
 /// Those of the sorted `ids` that lie from the first of the sorted `spans` to the last.
 pub fn ids_within<'a>(spans: &[Span], ids: &'a [&'a str]) -> &'a [&'a str] {
     let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return &[] };
-    let ids = &ids[ids.partition_point(|id| *id < first.start())..];
-    &ids[..ids.partition_point(|id| *id < last.start() || last.takes_in(id))]
+    let ids = &ids[ids.partition_point(|id| *id < first.text())..];
+    &ids[..ids.partition_point(|id| *id < last.text() || last.takes_in(id))]
 }
 
 pub fn by_name(ids: &[&str]) -> Vec<Span> {
@@ -83,14 +84,34 @@ pub fn is_too_wide(sample: &Span, keys: usize) -> bool {
     keys > MAX_KEYS_PER_WANTED * sample.hosts()
 }
 
-pub fn common_start<'a>(left: &'a str, right: &str) -> &'a str {
+/// Looks ids up in a sorted list. Consul sends keys sorted too, so each is most likely the next one, and a search
+/// for each would take a tenth of a large query's time.
+pub struct SortedIds<'a> {
+    ids: &'a [&'a str],
+    next: usize,
+}
+
+impl<'a> SortedIds<'a> {
+    pub fn new(ids: &'a [&'a str]) -> Self {
+        Self { ids, next: 0 }
+    }
+
+    pub fn position(&mut self, id: &str) -> Option<usize> {
+        let is_next = self.ids.get(self.next) == Some(&id);
+        let position = if is_next { self.next } else { self.ids.binary_search(&id).ok()? };
+        self.next = position + 1;
+        Some(position)
+    }
+}
+
+pub fn common_prefix<'a>(left: &'a str, right: &str) -> &'a str {
     let length = left.bytes().zip(right.bytes()).take_while(|(a, b)| a == b).count();
     &left[..left.floor_char_boundary(length)]
 }
 
 /// What all of these start with.
-pub fn common_start_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> &'a str {
-    texts.into_iter().reduce(common_start).unwrap_or_default()
+pub fn common_prefix_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> &'a str {
+    texts.into_iter().reduce(common_prefix).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -107,6 +128,13 @@ mod tests {
     }
 
     #[test]
+    fn ids_are_found_in_any_order() {
+        let mut ids = SortedIds::new(&["a", "b", "d"]);
+        let found = ["a", "b", "c", "d", "e", "b", "b", "a"].map(|id| ids.position(id));
+        assert_eq!(found, [Some(0), Some(1), None, Some(2), None, Some(1), Some(1), Some(0)]);
+    }
+
+    #[test]
     fn a_few_hosts_are_read_by_name() {
         assert_eq!(
             spans(vec!["web1".into(), "web10".into()]),
@@ -118,7 +146,7 @@ mod tests {
     fn many_are_read_by_the_prefixes_that_they_share() {
         let found = spans((0..4000).map(|n| format!("{}{n}", ["web", "db"][n % 2])).collect());
         assert!(found.len() <= MAX_PREFIXES);
-        assert!(found.iter().all(|span| span.start().starts_with("web") || span.start().starts_with("db")));
+        assert!(found.iter().all(|span| span.text().starts_with("web") || span.text().starts_with("db")));
     }
 
     #[test]

@@ -5,16 +5,16 @@ use std::collections::BTreeSet;
 use consul_mine_layout::escape::{escape, escape_start};
 use consul_mine_target::{Expr, Target, Test};
 
-use crate::span::{Span, common_start_of, cover};
+use super::span::{Span, common_prefix_of, cover};
 
 /// Up to this many named hosts, all their keys cost less to read than a listing or a term of the index might.
 const FEW: usize = 30;
 
-/// Some ids, and all ids with some starts. No member takes in another.
+/// Some ids, and all ids with some prefixes. No member takes in another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub ids: BTreeSet<String>,
-    pub starts: BTreeSet<String>,
+    pub prefixes: BTreeSet<String>,
 }
 
 impl Scope {
@@ -41,9 +41,9 @@ impl Scope {
                 parts(all).into_iter().reduce(Self::intersect).unwrap_or_default()
             }
             (Expr::Or(any), true) | (Expr::And(any), false) => {
-                let (ids, starts): (Vec<_>, Vec<_>) =
-                    parts(any).into_iter().map(|part| (part.ids, part.starts)).unzip();
-                Self::new(ids.into_iter().flatten(), starts.into_iter().flatten())
+                let (ids, prefixes): (Vec<_>, Vec<_>) =
+                    parts(any).into_iter().map(|part| (part.ids, part.prefixes)).unzip();
+                Self::new(ids.into_iter().flatten(), prefixes.into_iter().flatten())
             }
         }
     }
@@ -52,51 +52,56 @@ impl Scope {
         Self::new([], [String::new()])
     }
 
-    fn new(ids: impl IntoIterator<Item = String>, starts: impl IntoIterator<Item = String>) -> Self {
+    fn new(ids: impl IntoIterator<Item = String>, prefixes: impl IntoIterator<Item = String>) -> Self {
         let mut scope = Self::default();
-        for start in starts.into_iter().collect::<BTreeSet<_>>() {
-            if !scope.has_start_of(&start) {
-                scope.starts.insert(start);
+        for prefix in prefixes.into_iter().collect::<BTreeSet<_>>() {
+            if !scope.has_prefix_of(&prefix) {
+                scope.prefixes.insert(prefix);
             }
         }
-        scope.ids = ids.into_iter().filter(|id| !scope.has_start_of(id)).collect();
+        scope.ids = ids.into_iter().filter(|id| !scope.has_prefix_of(id)).collect();
         scope
     }
 
-    fn intersect(self, other: Self) -> Self {
+    pub fn intersect(self, other: Self) -> Self {
         let both = [(&self, &other), (&other, &self)];
         let ids = both.iter().flat_map(|(one, other)| one.ids.iter().filter(|id| other.contains(id)));
-        let starts =
-            both.iter().flat_map(|(one, other)| one.starts.iter().filter(|start| other.has_start_of(start)));
-        Self::new(ids.cloned(), starts.cloned())
+        let prefixes = both
+            .iter()
+            .flat_map(|(one, other)| one.prefixes.iter().filter(|prefix| other.has_prefix_of(prefix)));
+        Self::new(ids.cloned(), prefixes.cloned())
     }
 
-    fn has_start_of(&self, text: &str) -> bool {
+    fn has_prefix_of(&self, text: &str) -> bool {
         use std::ops::Bound::{Included, Unbounded};
-        let nearest = self.starts.range::<str, _>((Unbounded, Included(text))).next_back();
-        nearest.is_some_and(|start| text.starts_with(start))
+        let nearest = self.prefixes.range::<str, _>((Unbounded, Included(text))).next_back();
+        nearest.is_some_and(|prefix| text.starts_with(prefix))
     }
 
     pub fn contains(&self, id: &str) -> bool {
-        self.ids.contains(id) || self.has_start_of(id)
+        self.ids.contains(id) || self.has_prefix_of(id)
+    }
+
+    pub fn is_all(&self) -> bool {
+        self.prefixes.contains("")
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ids.is_empty() && self.starts.is_empty()
+        self.ids.is_empty() && self.prefixes.is_empty()
     }
 
     pub fn names_few(&self) -> bool {
-        self.starts.is_empty() && self.ids.len() <= FEW
+        self.prefixes.is_empty() && self.ids.len() <= FEW
     }
 
     /// What every id in the scope starts with.
-    pub fn common_start(&self) -> &str {
-        common_start_of(self.ids.iter().chain(&self.starts).map(String::as_str))
+    pub fn common_prefix(&self) -> &str {
+        common_prefix_of(self.ids.iter().chain(&self.prefixes).map(String::as_str))
     }
 
     pub fn spans(&self) -> Vec<Span> {
         let mut spans = cover(&self.ids.iter().map(String::as_str).collect::<Vec<_>>());
-        spans.extend(self.starts.iter().map(|start| Span::Prefix { start: start.clone(), hosts: 0 }));
+        spans.extend(self.prefixes.iter().map(|prefix| Span::Prefix { text: prefix.clone(), hosts: 0 }));
         spans
     }
 }

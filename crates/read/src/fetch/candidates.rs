@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_client::Read;
+use consul_mine_client::{Kv, Read};
 use consul_mine_layout::{Eviction, HostId, Lasting, LastingFolder};
 use futures_util::future::try_join4;
 
-use crate::Error;
-use crate::fetch::{Fetcher, folders_of};
-use crate::plan::{Plan, Strategy};
-use crate::rows::Rows;
-use crate::scope::Scope;
-use crate::source::Source;
+use super::requests::{Requests, folders_of};
+use crate::answer::TableBuilder;
+use crate::error::Error;
+use crate::plan::scope::Scope;
+use crate::plan::{Parts, Plan, Strategy};
 
 pub struct Candidates {
     /// Escaped and sorted. Most of these hosts are up.
@@ -19,10 +18,10 @@ pub struct Candidates {
     pub evicted: BTreeMap<HostId, Eviction>,
 }
 
-pub async fn find(fetcher: &Fetcher<'_, impl Source>, plan: &Plan<'_>) -> Result<Candidates, Error> {
+pub async fn find(requests: &Requests<'_, impl Kv>, plan: &Plan<'_>) -> Result<Candidates, Error> {
     // Hints find the hosts that the index would. The others are listed.
     let (hints, listed) = match plan.strategy() {
-        Strategy::Index { unseen, .. } if unseen != plan.scope => (plan.hint_reads(), unseen),
+        Strategy::Index { keyless, .. } if keyless != plan.scope => (plan.hint_reads(), keyless),
         _ => (Vec::new(), plan.scope.clone()),
     };
     let mut folders = vec![LastingFolder::Manifests, LastingFolder::Copies, LastingFolder::Evicted];
@@ -31,10 +30,10 @@ pub async fn find(fetcher: &Fetcher<'_, impl Source>, plan: &Plan<'_>) -> Result
     }
     let folders = folders.into_iter().map(|folder| plan.prefix.lasting_folder(folder));
     let (mut ids, listed, evicted, ()) = try_join4(
-        by_hints(fetcher, plan, &hints),
-        by_listing(fetcher, plan, &listed),
-        evictions(fetcher, plan),
-        fetcher.check_readable(folders.chain(folders_of(&hints))),
+        by_hints(requests, plan, &hints),
+        by_listing(requests, plan, &listed),
+        evictions(requests, plan),
+        requests.check_readable(folders.chain(folders_of(&hints))),
     )
     .await?;
     ids.extend(listed);
@@ -45,14 +44,13 @@ pub async fn find(fetcher: &Fetcher<'_, impl Source>, plan: &Plan<'_>) -> Result
 
 /// A hint may be out of date, so only the lack of one proves anything.
 async fn by_hints(
-    fetcher: &Fetcher<'_, impl Source>,
+    requests: &Requests<'_, impl Kv>,
     plan: &Plan<'_>,
     reads: &[Read],
 ) -> Result<Vec<String>, Error> {
     let mut ids = Vec::new();
-    for (id, row) in fetcher.snapshot(reads, Rows::new(plan, None)).await? {
-        if plan.verdict(&id, |search| row.index.verdict(search).filter(|has_hint| !has_hint))? != Some(false)
-        {
+    for (id, row) in requests.snapshot(reads, TableBuilder::new(plan, Parts::default(), None)).await? {
+        if plan.verdict(&id, |search| row.index.verdict(search).filter(|has_hint| !has_hint)) != Ok(false) {
             ids.push(id.into());
         }
     }
@@ -60,16 +58,16 @@ async fn by_hints(
 }
 
 async fn by_listing(
-    fetcher: &Fetcher<'_, impl Source>,
+    requests: &Requests<'_, impl Kv>,
     plan: &Plan<'_>,
     scope: &Scope,
 ) -> Result<Vec<String>, Error> {
     if scope.names_few() {
         return Ok(scope.ids.iter().cloned().collect());
     }
-    let (folder, start) = (plan.prefix.lasting_folder(LastingFolder::Manifests), scope.common_start());
-    let mut ids = fetcher.list(&folder, start).await?;
-    let is_all_in_scope = scope.starts.contains(start);
+    let (folder, id_prefix) = (plan.prefix.lasting_folder(LastingFolder::Manifests), scope.common_prefix());
+    let mut ids = requests.list(&folder, id_prefix).await?;
+    let is_all_in_scope = scope.prefixes.contains(id_prefix);
     if !is_all_in_scope {
         ids.retain(|id| scope.contains(id));
     }
@@ -77,12 +75,12 @@ async fn by_listing(
 }
 
 async fn evictions(
-    fetcher: &Fetcher<'_, impl Source>,
+    requests: &Requests<'_, impl Kv>,
     plan: &Plan<'_>,
 ) -> Result<BTreeMap<HostId, Eviction>, Error> {
-    let marks = Read::Tree(plan.prefix.lasting_folder(LastingFolder::Evicted) + plan.scope.common_start());
+    let marks = Read::Tree(plan.prefix.lasting_folder(LastingFolder::Evicted) + plan.scope.common_prefix());
     let mut evicted = BTreeMap::new();
-    let found = fetcher.entries(std::slice::from_ref(&marks), |entry| {
+    let found = requests.entries(std::slice::from_ref(&marks), |entry| {
         if let Some((Lasting::Eviction, id)) = plan.prefix.parse_lasting_key(&entry.key) {
             // The key alone evicts, whatever it holds.
             let eviction = entry.decode().ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());

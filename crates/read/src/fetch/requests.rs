@@ -3,21 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use consul_mine_client::{Entry, Read};
+use consul_mine_client::{Entry, Kv, Read};
 use futures_util::future::try_join_all;
 use tokio::sync::Semaphore;
 
-use crate::batch::Parts;
-use crate::dependencies::Counter;
-use crate::plan::Plan;
-use crate::row::Table;
-use crate::rows::Rows;
-use crate::source::Source;
-use crate::span::{self, Span};
-use crate::{Dependencies, Error};
+use crate::answer::{Counter, Dependencies, Table, TableBuilder};
+use crate::error::Error;
+use crate::plan::batch::batches;
+use crate::plan::span::{self, Span};
+use crate::plan::{Parts, Plan};
 
-pub struct Fetcher<'a, S> {
-    source: &'a S,
+pub struct Requests<'a, S> {
+    consul: &'a S,
     turns: Semaphore,
     notes: Mutex<Notes>,
 }
@@ -28,13 +25,13 @@ struct Notes {
     checked: BTreeSet<String>,
     /// Each with the number of keys that it found.
     reads: Vec<(Read, usize)>,
-    wholes: Vec<Read>,
+    uncut: Vec<Read>,
     index: Option<u64>,
 }
 
-impl<'a, S: Source> Fetcher<'a, S> {
-    pub fn new(source: &'a S, connections: usize) -> Self {
-        Self { source, turns: Semaphore::new(connections), notes: Mutex::default() }
+impl<'a, S: Kv> Requests<'a, S> {
+    pub fn new(consul: &'a S, connections: usize) -> Self {
+        Self { consul, turns: Semaphore::new(connections), notes: Mutex::default() }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -47,7 +44,12 @@ impl<'a, S: Source> Fetcher<'a, S> {
             return Ok(index);
         }
         let _turn = self.turns.acquire().await;
-        let index = self.source.index(folder).await?;
+        // The next stale read may go to a server that is further behind.
+        let index = self
+            .consul
+            .probe(folder)
+            .await
+            .map(|index| if self.consul.allows_stale() { 0 } else { index })?;
         self.notes().index = Some(index);
         Ok(index)
     }
@@ -58,34 +60,34 @@ impl<'a, S: Source> Fetcher<'a, S> {
             places.into_iter().filter(|place| self.notes().checked.insert(place.clone())).collect();
         if !new.is_empty() {
             let _turn = self.turns.acquire().await;
-            self.source.check_readable(&new).await?;
+            self.consul.check_readable(&new).await?;
         }
         Ok(())
     }
 
-    /// What follows `folder` in the keys that go on with `start`, held by a session or not.
-    pub async fn list(&self, folder: &str, start: &str) -> Result<Vec<String>, Error> {
-        let mut keys = self.keys(&[folder, start].concat()).await?;
-        self.depend_on([folder, start].concat(), keys.len());
+    /// What follows `folder` in the keys that go on with `id_prefix`, held by a session or not.
+    pub async fn list(&self, folder: &str, id_prefix: &str) -> Result<Vec<String>, Error> {
+        let mut keys = self.keys(&[folder, id_prefix].concat()).await?;
+        self.depend_on([folder, id_prefix].concat(), keys.len());
         keys.retain(|key| key.starts_with(folder));
         keys.iter_mut().for_each(|key| key.replace_range(..folder.len(), ""));
         Ok(keys)
     }
 
-    async fn keys(&self, start: &str) -> Result<Vec<String>, Error> {
+    async fn keys(&self, prefix: &str) -> Result<Vec<String>, Error> {
         let _turn = self.turns.acquire().await;
-        Ok(self.source.keys(start).await?)
+        Ok(self.consul.keys(prefix).await?)
     }
 
     pub async fn children(&self, folder: &str) -> Result<Vec<String>, Error> {
         let _turn = self.turns.acquire().await;
-        Ok(self.source.children(folder).await?)
+        Ok(self.consul.children(folder).await?)
     }
 
     pub async fn entries(&self, reads: &[Read], mut found: impl FnMut(Entry)) -> Result<(), Error> {
         let mut counter = Counter::new(reads);
         let _turn = self.turns.acquire().await;
-        let snapshot = self.source.snapshot(reads, |entry| {
+        let snapshot = self.consul.complete_snapshot(reads, |entry| {
             counter.add(&entry.key);
             found(entry);
         });
@@ -94,12 +96,12 @@ impl<'a, S: Source> Fetcher<'a, S> {
         Ok(())
     }
 
-    pub async fn snapshot(&self, reads: &[Read], mut rows: Rows<'_>) -> Result<Table, Error> {
+    pub async fn snapshot(&self, reads: &[Read], mut rows: TableBuilder<'_>) -> Result<Table, Error> {
         self.entries(reads, |entry| rows.add(&entry)).await?;
-        rows.finish()
+        Ok(rows.finish()?)
     }
 
-    /// The rows of these hosts, which are read by name or by the starts that they share.
+    /// The rows of these hosts, which are read by name or by the prefixes that they share.
     pub async fn rows_of(
         &self,
         plan: &Plan<'_>,
@@ -111,7 +113,7 @@ impl<'a, S: Source> Fetcher<'a, S> {
         let mut spans = span::cover(&ids);
         // The fleet's size is not known, so one prefix is listed to see how many others they all take in.
         if let (Some(sample), Some(folder)) = (span::sample(&spans), plan.folders(parts).first()) {
-            let keys = unless_denied(self.keys(&[folder, sample.start()].concat()).await)?;
+            let keys = unless_denied(self.keys(&[folder, sample.text()].concat()).await)?;
             if keys.is_some_and(|keys| span::is_too_wide(sample, keys.len())) {
                 spans = span::by_name(&ids);
             }
@@ -128,9 +130,10 @@ impl<'a, S: Source> Fetcher<'a, S> {
         parts: Parts,
     ) -> Result<Vec<Table>, Error> {
         let mut snapshots = Vec::new();
-        for batch in plan.batches(spans, parts) {
+        for batch in batches(plan, spans, parts) {
             snapshots.push(async move {
-                let rows = Rows::new(plan, wanted.map(|ids| span::ids_within(batch.spans, ids)));
+                let rows =
+                    TableBuilder::new(plan, parts, wanted.map(|ids| span::ids_within(batch.spans, ids)));
                 let mut rows = self.snapshot(&batch.reads, rows).await?;
                 // The read of a sparse folder may have strayed into other batches.
                 if wanted.is_none() {
@@ -144,14 +147,14 @@ impl<'a, S: Source> Fetcher<'a, S> {
         try_join_all(snapshots).await
     }
 
-    /// Notes that the answer depends on a start of keys, which is known to hold this many.
-    pub fn depend_on(&self, start: String, keys: usize) {
-        self.notes().reads.push((Read::Tree(start), keys));
+    /// Notes that the answer depends on a prefix, which is known to hold this many.
+    pub fn depend_on(&self, prefix: String, keys: usize) {
+        self.notes().reads.push((Read::Tree(prefix), keys));
     }
 
     /// Notes reads that are made in parts.
-    pub fn depend_on_wholes(&self, reads: Vec<Read>) {
-        self.notes().wholes.extend(reads);
+    pub fn depend_on_uncut(&self, reads: Vec<Read>) {
+        self.notes().uncut.extend(reads);
     }
 
     /// Runs some reads while no others run, and has the answer depend only on those in `folder`.
@@ -166,7 +169,7 @@ impl<'a, S: Source> Fetcher<'a, S> {
 
     pub fn dependencies(&self) -> Dependencies {
         let mut notes = self.notes();
-        Dependencies::new(std::mem::take(&mut notes.reads), std::mem::take(&mut notes.wholes))
+        Dependencies::new(std::mem::take(&mut notes.reads), std::mem::take(&mut notes.uncut))
     }
 }
 

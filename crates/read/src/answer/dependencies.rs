@@ -1,4 +1,4 @@
-//! The keys whose change could change an answer. No I/O.
+//! The keys whose change could change an answer.
 
 use std::collections::BTreeMap;
 
@@ -8,17 +8,17 @@ use consul_mine_client::Read;
 pub struct Dependencies {
     /// `None` for the local one.
     pub datacenter: Option<String>,
-    /// Single keys and starts of keys, each with the number of keys that it found. None takes in another.
+    /// Single keys and prefixes of keys, each with the number of keys that it found. None takes in another.
     pub reads: BTreeMap<Read, usize>,
 }
 
 impl Dependencies {
-    /// Each of `wholes` stands for the `reads` into which it was cut up.
-    pub(crate) fn new(mut reads: Vec<(Read, usize)>, wholes: Vec<Read>) -> Self {
-        // A start then comes right before all that it takes in.
+    /// Each of `uncut` stands for the `reads` into which it was cut up.
+    pub(crate) fn new(mut reads: Vec<(Read, usize)>, uncut: Vec<Read>) -> Self {
+        // A prefix then comes right before all that it takes in.
         reads.sort_unstable_by(|(left, _), (right, _)| left.text().cmp(right.text()).then(right.cmp(left)));
         reads.dedup_by(|(read, _), (kept, _)| read == kept || kept.covers(read));
-        for whole in wholes {
+        for whole in uncut {
             if !reads.iter().any(|(read, _)| read.covers(&whole)) {
                 let keys = reads.extract_if(.., |(read, _)| whole.covers(read)).map(|(_, keys)| keys).sum();
                 reads.push((whole, keys));

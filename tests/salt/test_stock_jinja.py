@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from harness import ROOT, clean_env, free_port
+from harness import ROOT, clean_env, free_port, host
 
 from .rig import HERE, STATES, Masterless, answer, failure
 
@@ -85,3 +85,31 @@ def test_what_it_cannot_answer_fails_the_render(render, store):
     finally:
         agent.stop()
     assert "compound needs the extension" in failure(render(["web*", "test.ping", "compound"])[0])
+
+
+def test_the_keys_of_a_value_keep_their_order(render, store):
+    fleet = store.fleet([host("fw1", {"permit_office": 1, "deny_rest": 2})], "--prefix", "order")
+    try:
+        [got] = answers(render(["*", "f", "glob", "order"]))
+    finally:
+        fleet.stop()
+    assert list(got["fw1"]) == ["permit_office", "deny_rest"]
+
+
+def verdicts(version, folder, source, macro, cases):
+    """Whether a macro gives any text for each case, which is a list of its arguments."""
+    minion = Masterless(version, folder, clean_env(PATH=os.environ["PATH"]), [STATES])
+    template = f"""{{% from "consul_mine/stock/{source}" import {macro} %}}{{% set found = [] %}}
+    {{% for case in salt["file.read"]("{folder}/cases.json") | load_json %}}
+    {{% do found.append({macro}(*case) != "") %}}{{% endfor %}}{{{{ found | json }}}}"""
+    (folder / "cases.json").write_text(json.dumps(cases))
+    arguments = {"template": "jinja", "context": {}, "defaults": {}, "saltenv": "base"}
+    return json.loads(minion.call("file.apply_template_on_contents", json.dumps(template), **arguments))
+
+
+@pytest.mark.only_salt("3008")
+def test_it_sees_a_refill_where_the_program_does(version, tmp_path):
+    cases = json.loads((ROOT / "tests/fixtures/refill.json").read_text())
+    arguments = [[case["markers"], case["matching"], case["fleet"]] for case in cases]
+    got = verdicts(version, tmp_path / "m", "refill.jinja", "is_refilling", arguments)
+    assert got == [case["refill"] for case in cases]

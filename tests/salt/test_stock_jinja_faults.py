@@ -115,3 +115,54 @@ def test_include_down_gives_what_the_program_gives(ask, mine):
             (by_grain("api_token:x", include_down=True), "needs the Salt master"),
         ],
     )
+
+
+def line(name, state="up", **grains):
+    return {**host(name, name, **grains), "state": state, "remember": state == "down" or None}
+
+
+def test_absence_never_empties_an_answer(ask, mine):
+    hosts = [line("web1", "down", role="web"), line("web2", "drained", role="web"), line("db1", role="db")]
+    mine.fleet(hosts)
+    emptied = "is up: web1 (down). min_hosts=0 accepts an empty answer. If they are gone for good, run: "
+    check(
+        ask,
+        [
+            (by_grain("role:web"), emptied + "consul-mine forget web1"),
+            (by_grain("role:web", min_hosts=0), {}),
+            (by_grain("role:web", include_down=True), {"web1": "web1", "web2": "web2"}),
+            ({"tgt": "web2"}, {}),
+            ({"tgt": "*"}, {"db1": "db1"}),
+            ({"tgt": "*", "prefix": "nobody"}, "no host at all"),
+            ({"tgt": "*", "prefix": "nobody", "min_hosts": 0}, {}),
+        ],
+    )
+
+
+@pytest.mark.only_salt("3006")
+def test_copies_that_an_earlier_session_left_do_not_count(ask, mine):
+    mine.fleet([line("box", "drained"), line("other", "drained")])
+    manifest = json.loads(mine.consul.entries()["mine/manifests/box"]["Value"])
+    overwrite(mine, "manifests/box", {**manifest, "session": "an earlier one"})
+    assert (
+        ask({"tgt": "*", "include_down": True})
+        == [mine.get("*", "f", "--include-down")]
+        == [{"other": "other"}]
+    )
+
+
+@pytest.mark.only_salt("3008")
+def test_a_refill_fails_the_render(ask, mine):
+    mine.fleet([line("web1"), line("web2", "down"), line("web3", "down")])
+    session = mine.consul.entries()["mine/hosts/web1"]["Session"]
+    marker = {"cause": "expired", "remembered": True}
+    assert mine.consul.call("PUT", f"kv/mine/returned/web1?flags=1&acquire={session}", marker)
+    everyone = {name: name for name in ("web1", "web2", "web3")}
+    check(
+        ask,
+        [
+            ({"tgt": "*"}, "the mine is refilling"),
+            ({"tgt": "web1"}, {"web1": "web1"}),
+            ({"tgt": "*", "include_down": True}, everyone),
+        ],
+    )

@@ -6,4 +6,4 @@
 answers:
   file.managed:
     - name: {{ pillar.out }}/answers.json
-    - contents: {{ answers | json | json }}
+    - contents: {{ answers | json(sort_keys=False) | json }}

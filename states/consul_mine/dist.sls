@@ -1,18 +1,17 @@
-# Installs from a folder of the files of `make dist`. package.sls includes this.
+# Installs from a folder of the files of `make dist`, or an rpm that zypper cannot check. package.sls includes this.
 {%- import "consul_mine/dist.jinja" as dist with context %}
-{%- set folder = dist.package.folder.rstrip("/") %}
-{%- set download = opts.cachedir ~ "/consul-mine/" ~ dist.file %}
+{%- set download = opts.cachedir ~ "/consul-mine/" ~ dist.name %}
 
 include:
   - .config
 
-{%- if not dist.version %}
+{%- if dist.is_used and not dist.version %}
 
 consul-mine-package:
   test.fail_without_changes:
     - name: consul_mine:package:folder needs consul_mine:package:version
 
-{%- elif not dist.file %}
+{%- elif not dist.source %}
 
 consul-mine-package:
   test.fail_without_changes:
@@ -23,12 +22,23 @@ consul-mine-package:
 consul-mine-download:
   file.managed:
     - name: {{ download | json }}
-    - source: {{ (folder ~ "/" ~ dist.file) | json }}
-    {%- if folder is match("(https?|ftp|s3)://") %}
-    - source_hash: {{ (folder ~ "/SHA256SUMS") | json }}
+    - source: {{ dist.source | json }}
+    {%- if dist.source is match("(https?|ftp|s3)://") %}
+    - source_hash: {{ (dist.place ~ "/SHA256SUMS") | json }}
     {%- endif %}
     - makedirs: true
     - show_changes: false
+{%- if dist.sha256 %}
+{%- set check = "echo " ~ (dist.sha256 ~ "  " ~ download) | quote ~ " | sha256sum --check" %}
+
+# Salt checks a source_hash only for a download, and not for salt:// or a path.
+consul-mine-download-check:
+  cmd.run:
+    - name: {{ check | json }}
+    - unless: {{ check | json }}
+    - require:
+        - file: consul-mine-download
+{%- endif %}
 
 consul-mine-package:
   {%- if dist.kind == "tarball" %}
@@ -44,6 +54,9 @@ consul-mine-package:
     - sources:
         - consul-mine: {{ download | json }}
     - refresh: false
+    {%- if dist.sha256 %}
+    - skip_verify: true
+    {%- endif %}
     # Under test=True nothing has been downloaded.
     - onlyif: test -e {{ download | quote }}
   {%- endif %}
@@ -51,4 +64,7 @@ consul-mine-package:
     - require:
         - file: consul-mine-config
         - file: consul-mine-download
+        {%- if dist.sha256 %}
+        - cmd: consul-mine-download-check
+        {%- endif %}
 {%- endif %}

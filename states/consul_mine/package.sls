@@ -1,8 +1,8 @@
-{%- from "consul_mine/dist.jinja" import is_used as from_dist, package with context %}
+{%- from "consul_mine/dist.jinja" import is_used, package, sha256 with context %}
 
 include:
   - .config
-{%- if from_dist %}
+{%- if is_used or sha256 %}
   - .dist
 {%- else %}
 

@@ -59,6 +59,7 @@ class Cluster:
         example = yaml.safe_load((STATES / "consul_mine/examples/master.conf").read_text())
         example["reactor"].append({"consul_mine/watch/*": [str(HERE / "states/record_event.sls")]})
         example["engines"][0]["consul_mine"]["restart_delay"] = 0
+        example["engines"].append({"consul_mine_keeper": {}})
         return Role(
             self.version,
             self.folder / "master",

@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "cluster" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.callspec.params["version"]))
+        elif "site" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("site" + item.callspec.params["version"]))
 
 
 @pytest.fixture(scope="session", params=["3006", "3008"])

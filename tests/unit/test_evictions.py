@@ -2,14 +2,18 @@
 
 import json
 import os
+import shutil
 
 import pytest
 import salt.config
 
 from consul_mine_salt.errors import MineError
-from consul_mine_salt.master import evictions, presence
+from consul_mine_salt.master import evictions, minions, presence
 from consul_mine_salt.master.ledger import Ledger
 from consul_mine_salt.node import Node
+from consul_mine_salt.tokens import grants
+from consul_mine_salt.tokens.upkeep import Upkeep
+from harness import ROOT
 
 
 def after(*looks):
@@ -65,7 +69,7 @@ def master(tmp_path, fake_program):
 
     fake_program(
         "consul-mine",
-        f'cd {tmp_path}; [ -e outage ] && exit 3; [ "$2" = --list ] && exec cat marks\n'
+        f'cd {tmp_path}; [ -e outage ] && exit 3; case "$*" in *--list) exec cat marks; esac\n'
         'echo "$*" >>calls; echo {}',
     )
     Master.keys.mkdir(parents=True)
@@ -109,18 +113,68 @@ def test_a_deletion_in_an_outage_is_carried_out_afterwards(master):
 
 def test_a_readmitted_host_is_not_evicted_again(master):
     delete(master, "a")
-    evictions.readmit(master.node, {"a"})
+    evictions.readmit(master.node, {"a"}, {})
     master.marks.write_text("[]")
     assert master.rounds() == []
 
 
 def test_a_token_is_revoked_once(master, monkeypatch):
     revoked = []
-    monkeypatch.setattr(evictions.grants, "revoke", lambda _, ids: revoked.append(ids))
+    monkeypatch.setattr(grants, "revoke", lambda _, ids, **__: revoked.append(ids))
     delete(master, "a")
-    evictions.revoke_tokens(master.node)
-    evictions.revoke_tokens(master.node)
+    Upkeep(master.node).revoke_deleted()
+    Upkeep(master.node).revoke_deleted()
     assert revoked == [["a"]]
+
+
+def test_a_missing_key_folder_evicts_nobody_and_lifts_nothing(master):
+    master.marks.write_text('["a"]')
+    master.rounds(1)
+    away = master.keys.rename(master.keys.with_name("away"))
+    for _ in range(3):
+        with pytest.raises(MineError, match="accepted keys, is missing"):
+            master.rounds(1)
+    away.rename(master.keys)
+    assert master.rounds() == []
+
+
+def test_keys_that_all_go_and_return_lift_only_the_marks_made_meanwhile(master):
+    master.marks.write_text('["a"]')
+    master.rounds(1)
+    away = master.keys.rename(master.keys.with_name("away"))
+    master.keys.mkdir()
+    assert master.rounds(3) == []
+    master.marks.write_text('["a", "b"]')
+    away.replace(master.keys)
+    assert master.rounds() == ["evict --lift -- b"]
+
+
+def test_the_ledger_of_the_last_release_opens_whole(master, tmp_path):
+    shutil.copy(ROOT / "tests/fixtures/master-1/consul_mine_keeper.json", tmp_path)
+    master.marks.write_text('["b"]')
+    assert master.rounds(1) == ["evict -- gone", "evict --lift -- b"]
+    with evictions.open_ledger(master.node) as ledger:
+        assert ledger.to_revoke == {"gone"}
+
+
+def test_evictions_go_to_the_datacenters_of_the_masters_config(master):
+    master.node = Node(
+        {**master.node.opts, "consul_mine": {"datacenter": ["dc1", "dc2"]}}, {}, {}, is_runner=True
+    )
+    assert delete(master, "a") == ["evict --datacenter=dc1,dc2 -- a"]
+
+
+def test_only_accepted_keys_match(master, monkeypatch):
+    found = {"minions": ["a", "roster-host"]}
+    monkeypatch.setattr("salt.utils.minions.CkMinions.check_minions", lambda *_, **__: found)
+    assert minions.matching(master.node, "*", "glob") == ["a"]
+
+
+def test_with_no_data_cache_only_a_target_of_ids_matches(master):
+    node = Node({**master.node.opts, "minion_data_cache": False}, {}, {}, is_runner=True)
+    assert minions.matching(node, "a*", "glob") == ["a"]
+    with pytest.raises(MineError, match="minion_data_cache"):
+        minions.matching(node, "* and not a", "compound")
 
 
 def test_deleting_most_keys_logs_the_command_to_run(master, caplog):

@@ -1,1 +1,1 @@
-"""Firing a Salt event when an answer changes."""
+"""Firing Salt events when an answer or a host changes."""

@@ -17,6 +17,7 @@ from consul_mine_salt.errors import MineError
 from consul_mine_salt.events import changes
 from consul_mine_salt.node import Node
 from consul_mine_salt.options import boolean
+from consul_mine_salt.publishing import token
 from consul_mine_salt.reading import query
 from consul_mine_salt.reading.question import Question, Scope
 
@@ -25,8 +26,6 @@ log = logging.getLogger(__name__)
 _FLAGS = {"min_hosts": "--min-hosts", "settle": "--settle", "grace": "--grace"}
 _SCOPE = ("strict", "datacenter", "allow_partial", "skip_empty")
 _KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, "include_down", *_SCOPE)
-# Where the formula keeps the token that pillar carries.
-_GRANTED_TOKEN = "/etc/consul-mine/token"
 _FIRST_RETRY, _LAST_RETRY = 1, 60
 
 
@@ -106,6 +105,8 @@ class Watch:
 
 def _rotating_token(node: Node) -> dict[str, str]:
     """A watch outlives the token that it starts with, and the program follows a token's file."""
-    if not node.is_master and node.option("consul_mine:token") and os.access(_GRANTED_TOKEN, os.R_OK):
-        return {"CONSUL_HTTP_TOKEN_FILE": _GRANTED_TOKEN}
+    if not node.is_master and node.option("consul_mine:token"):
+        for file in (token.FORMULAS_FILE, token.agents_file(node)):
+            if os.access(file, os.R_OK):
+                return {"CONSUL_HTTP_TOKEN_FILE": str(file)}
     return {}

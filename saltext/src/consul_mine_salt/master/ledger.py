@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Set
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -18,13 +17,18 @@ class Ledger:
     to_evict: set[str] = field(default_factory=set)
     to_lift: set[str] = field(default_factory=set)
     to_revoke: set[str] = field(default_factory=set)
+    # Keys that went with most of the fleet, until Consul has said which of their hosts were evicted before.
+    vanished: set[str] = field(default_factory=set)
+    # Those hosts. A key folder that comes back is no reason to lift their marks.
+    stay_evicted: set[str] = field(default_factory=set)
 
     @classmethod
-    def parse(cls, text: str) -> Ledger:
-        return cls(**{name: set(ids) for name, ids in json.loads(text).items()})
+    def load(cls, **fields: list[str]) -> Ledger:
+        return cls(**{name: set(ids) for name, ids in fields.items()})
 
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), default=sorted)
+    @property
+    def needs_marks(self) -> bool:
+        return bool(self.evicted or self.to_lift or self.vanished)
 
     def observe(self, keys: Set[str]) -> set[str]:
         """Take in the keys that are accepted now. Returns the deleted ones that it refuses to evict.
@@ -32,7 +36,9 @@ class Ledger:
         A key counts as deleted at the second look that misses it. By then `salt-key -D` has shown its
         whole extent, and a key that was only being replaced is back.
         """
-        self.readmit(keys - self.accepted)
+        self.readmit(keys - self.accepted - self.vanished - self.stay_evicted)
+        self.vanished -= keys
+        self.stay_evicted -= keys
         missing = self.accepted - keys
         deleted = missing & self.missing
         refused = set()
@@ -40,6 +46,7 @@ class Ledger:
             refused, deleted = missing, set()
         self.accepted = (self.accepted | keys) - deleted - refused
         self.missing = missing - deleted - refused
+        self.vanished |= refused
         self.evicted |= deleted
         self.to_evict |= deleted
         self.to_revoke |= deleted
@@ -56,3 +63,5 @@ class Ledger:
         """Take in the marks that Consul has, which a wipe or a restore may have lost."""
         self.to_evict |= self.evicted - marks
         self.to_lift &= marks
+        self.stay_evicted = (self.stay_evicted | self.vanished) & marks
+        self.vanished = set()

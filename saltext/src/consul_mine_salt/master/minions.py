@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Set
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import salt.client
+import salt.key
 import salt.utils.master
 import salt.utils.minions
 from salt.exceptions import SaltException
 
+from consul_mine_salt import options
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
+
+_TARGETS_OF_IDS = ("glob", "pcre", "list")
+_FIRST_RETRY, _LAST_RETRY = 5, 3600
 
 
 @dataclass(frozen=True)
@@ -26,11 +34,54 @@ class Return:
         return isinstance(self.value, str) and "is not available" in self.value.partition("\n")[0]
 
 
+class Retries:
+    """When to ask each minion again: after a pause that doubles, or at once when it has started."""
+
+    def __init__(self) -> None:
+        self._next: dict[str, tuple[float, float]] = {}
+
+    def take_due(self, ids: Set[str]) -> list[str]:
+        """`ids` are all the minions that have work left."""
+        now, last = time.monotonic(), dict(self._next)
+        due = [minion for minion in sorted(ids) if minion not in last or last[minion][0] <= now]
+        for minion in last.keys() - ids:
+            self.reset(minion)
+        for minion in due:
+            pause = min(2 * last[minion][1], _LAST_RETRY) if minion in last else _FIRST_RETRY
+            self._next[minion] = (now + pause, pause)
+        return due
+
+    def reset(self, minion: str) -> None:
+        self._next.pop(minion, None)
+
+
+def accepted(node: Node) -> set[str]:
+    """The ids of the accepted keys. Fails if their folder is missing, which Salt takes for no keys."""
+    # Salt's key cache can be a minute old.
+    with salt.key.Key({**node.opts, "key_cache": ""}) as keys:
+        ids = set(keys.list_keys()["minions"])
+    folder = Path(node.opts.get("cluster_pki_dir") or node.opts["pki_dir"], "minions")
+    if not ids and node.opts.get("keys.cache_driver", "localfs_key") == "localfs_key" and not folder.is_dir():
+        raise MineError(f"{folder}, the folder of the accepted keys, is missing")
+    return ids
+
+
 def matching(node: Node, tgt: object, tgt_type: str, greedy: bool = True) -> list[str]:
-    """With `greedy`, a minion that the master has no grains of matches every grain."""
-    return sorted(
-        salt.utils.minions.CkMinions(node.opts).check_minions(tgt, tgt_type, greedy=greedy)["minions"]
-    )
+    """The accepted minions of a target. With `greedy`, one with no cached grains matches every grain."""
+    if tgt_type not in _TARGETS_OF_IDS and not node.opts.get("minion_data_cache", True):
+        raise MineError(
+            f"with minion_data_cache: False, the master cannot match a target of the type {tgt_type}; "
+            "turn that option on, or give a glob or a list"
+        )
+    matched = salt.utils.minions.CkMinions(node.opts).check_minions(tgt, tgt_type, greedy=greedy)["minions"]
+    # Salt also matches the hosts of a roster, and resources.
+    return sorted(accepted(node).intersection(matched))
+
+
+def datacenter_flags(node: Node) -> list[str]:
+    """Tells a program where this master's minions are, if the master's config says."""
+    names = options.names("consul_mine:datacenter", node.option("consul_mine:datacenter"))
+    return [f"--datacenter={','.join(names)}"] if names else []
 
 
 def cached_mines(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from consul_mine_salt import programs, stock
@@ -12,7 +13,7 @@ from consul_mine_salt.node import Node
 from consul_mine_salt.reading import query
 from consul_mine_salt.reading.question import Question, Scope, parse_target
 
-_WITH_AN_AGENT = ("up", "drained", "unready")
+WITH_AN_AGENT = ("up", "drained", "unready")
 
 
 def of_target(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
@@ -25,13 +26,25 @@ def of_target(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any
 
 def running(node: Node, tgt: object, tgt_type: str) -> list[str]:
     hosts = of_target(node, tgt, tgt_type)
-    return sorted(host for host, presence in hosts.items() if presence["state"] in _WITH_AN_AGENT)
+    return sorted(host for host, presence in hosts.items() if presence["state"] in WITH_AN_AGENT)
 
 
-def _ask(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
+def report(
+    node: Node, tgt: object = "*", tgt_type: str = "glob", env: Mapping[str, str] | None = None
+) -> dict[str, dict[str, Any]]:
+    """With each host's functions too, for a target that needs no master."""
+    return _ask(node, tgt, tgt_type, "report", env)
+
+
+def _ask(
+    node: Node, tgt: object, tgt_type: str, form: str = "json", env: Mapping[str, str] | None = None
+) -> dict[str, dict[str, Any]]:
     question = Question(*parse_target(tgt, tgt_type), functions=[])
-    scope = Scope.of(node, strict=None, datacenter=None, allow_partial=None, skip_empty=None)
-    flags = ["--min-hosts=0", "--out=json", *scope.flags()]
+    flags = ["--min-hosts=0", f"--out={form}", *scope(node).flags()]
     with query.target_arguments(question, stock.nodegroups(node, question)) as target:
-        text = programs.run(node, programs.QUERY, "presence", [*flags, *target], question.target_text)
+        text = programs.run(node, programs.QUERY, "presence", [*flags, *target], question.target_text, env)
     return dict(json.loads(text))
+
+
+def scope(node: Node) -> Scope:
+    return Scope.of(node, strict=None, datacenter=None, allow_partial=None, skip_empty=None)

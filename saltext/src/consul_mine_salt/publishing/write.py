@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from consul_mine_salt import programs, stock
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
-from consul_mine_salt.publishing import definitions
+from consul_mine_salt.publishing import definitions, token
 from consul_mine_salt.publishing.entry import Entry
 from consul_mine_salt.publishing.minion_report import MinionReport
 
@@ -89,7 +90,8 @@ class Writer:
                 "pillar failed to render, so mine_functions is not known; Consul was left as it was"
             )
         report = MinionReport.of(self.node, entries, complete, clear)
-        failures = _attempt(lambda: programs.tell_agent(self.node, "import", document=report.document))
+        tell = partial(programs.tell_agent, self.node, "import", document=report.document)
+        failures = _attempt(lambda: token.with_new_rules(self.node, tell))
         if failures or report.failures:
             raise MineError("\n".join([*failures, *report.failures]))
 

@@ -10,15 +10,12 @@ from typing import Any
 import salt.pillar
 from salt.utils.data import traverse_dict_and_list
 
-from consul_mine_salt import programs
+from consul_mine_salt import programs, secret_files
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
-from consul_mine_salt.publishing import definitions, service
+from consul_mine_salt.publishing import definitions, service, token
 from consul_mine_salt.publishing.values import plain
-from consul_mine_salt.tokens.store import digest
-
-# Where the formula puts the token.
-_TOKEN_FILE = Path("/etc/consul-mine/token")
+from consul_mine_salt.secret_files import digest
 
 
 def of_minion(node: Node) -> dict[str, Any]:
@@ -48,28 +45,26 @@ def of_minion(node: Node) -> dict[str, Any]:
 
 
 def _tokens_in_use(node: Node) -> set[str]:
-    tokens = {str(node.option("consul_mine:token") or "")}
-    with suppress(FileNotFoundError):
-        tokens.add(_TOKEN_FILE.read_text(encoding="utf-8").strip())
-    return tokens
+    in_files = map(secret_files.read, (token.FORMULAS_FILE, token.agents_file(node)))
+    return {str(node.option("consul_mine:token") or ""), *filter(None, in_files)}
 
 
-def uses_only(reply: Mapping[str, Any], token: str) -> bool:
-    return reply.get("tokens") == [digest(token)]
+def uses_only(reply: Mapping[str, Any], secret: str) -> bool:
+    return reply.get("tokens") == [digest(secret)]
 
 
-def combine(
-    reply: Mapping[str, Any], grains: Mapping[str, Any], pillar: Mapping[str, Any], names: Iterable[str]
-) -> dict[str, Any]:
-    """One host of the input of `consul-mine grant`, which checks all of it. `reply` is from `of_minion`."""
+def combine(reply: Mapping[str, Any], pillar: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """One host of the input of `consul-mine grant`, which checks all of it. `reply` is from `of_minion`.
+
+    A rule for the index spells out a grain's value. So Salt's grains come only in the agent's own rules,
+    and from what the host has published.
+    """
     told = reply.get("functions")
     functions = [*names, *_functions_in_pillar(pillar), *(told if isinstance(told, list) else [])]
-    agent_grains = traverse_dict_and_list(pillar, "consul_mine:agent:grains")
-    if isinstance(agent_grains, Mapping):
-        grains = {**grains, **agent_grains}
+    grains = traverse_dict_and_list(pillar, "consul_mine:agent:grains")
     needs = {
         "functions": [name for name in functions if isinstance(name, str)],
-        "grains": _json_items(grains),
+        "grains": _json_items(grains) if isinstance(grains, Mapping) else None,
         "rules": reply.get("rules"),
         "withheld_grains": reply.get("withheld_grains"),
         "secret_grains": traverse_dict_and_list(pillar, "consul_mine:agent:secret_grains"),

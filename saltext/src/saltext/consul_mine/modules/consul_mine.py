@@ -16,7 +16,7 @@ from consul_mine_salt import stock
 from consul_mine_salt.errors import retcode_on_failure
 from consul_mine_salt.moving import minion
 from consul_mine_salt.node import Node
-from consul_mine_salt.publishing import service
+from consul_mine_salt.publishing import service, token
 from consul_mine_salt.publishing.entry import Entry
 from consul_mine_salt.publishing.write import Writer
 from consul_mine_salt.reading import read
@@ -174,6 +174,19 @@ def needs() -> dict[str, Any]:
     """
     with retcode_on_failure(__context__):
         return token_needs.of_minion(_node())
+
+
+def take_token() -> str | None:
+    """Give the agent the token that the master granted, and return its digest. The master's engine asks this.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt web1 consul_mine.take_token
+    """
+    with retcode_on_failure(__context__):
+        return token.take(_node())
 
 
 def drain(reason: str | None = None, duration: str | float | None = None, **kwargs: Any) -> bool:

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from consul_mine_salt.tokens.store import TokenStore
+from consul_mine_salt.tokens import grants
 
 __opts__: dict[str, Any]
 
 
 def ext_pillar(minion_id: str, pillar: dict[str, Any], *_: object) -> dict[str, Any]:
     """`minion_id` is the id that the master authenticated. A grain could claim to be any other."""
-    token = TokenStore(__opts__).read(minion_id)
-    return {"consul_mine": {"token": token}} if token else {}
+    token = grants.for_pillar(__opts__, minion_id)
+    return {"consul_mine": {"token": token, "from_master": {"token_is_granted": True}}} if token else {}

@@ -8,7 +8,8 @@ from consul_mine_salt import options
 from consul_mine_salt.errors import MineError, retcode_on_failure
 from consul_mine_salt.master import evictions, minions
 from consul_mine_salt.master import presence as host_presence
-from consul_mine_salt.master.runner_errors import failing_the_caller
+from consul_mine_salt.master.require import require as require_published
+from consul_mine_salt.master.runner_errors import failing_the_caller, one_message
 from consul_mine_salt.moving import batches, copying, survey, verdict
 from consul_mine_salt.moving.compare import acl_warnings, differences
 from consul_mine_salt.node import Node
@@ -86,7 +87,7 @@ def presence(tgt: object = "*", tgt_type: str = "glob") -> dict[str, Any]:
 
         salt-run consul_mine.presence role:web grain
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         return host_presence.of_target(_node(), tgt, tgt_type)
 
 
@@ -99,8 +100,24 @@ def up(tgt: object = "*", tgt_type: str = "glob") -> list[str]:
 
         salt-run consul_mine.up 'web*'
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         return host_presence.running(_node(), tgt, tgt_type)
+
+
+def require(tgt: object, fun: object, tgt_type: str = "glob", wait: str | float | None = None) -> list[str]:
+    """Fail unless every accepted minion of the target is up and has published ``fun``. Return their ids.
+
+    wait
+        How long to wait for them, such as ``90`` or ``2m``.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.require role:web release tgt_type=grain wait=2m
+    """
+    with one_message(__context__):
+        return require_published(_node(), tgt, fun, tgt_type, wait)
 
 
 def readmit(*ids: object) -> list[str]:
@@ -112,8 +129,9 @@ def readmit(*ids: object) -> list[str]:
 
         salt-run consul_mine.readmit web1
     """
-    with retcode_on_failure(__context__):
-        return evictions.readmit(_node(), set(map(str, ids)))
+    with one_message(__context__):
+        node = _node()
+        return evictions.readmit(node, set(map(str, ids)), grants.masters_own(node))
 
 
 def grant(
@@ -132,7 +150,7 @@ def grant(
 
         salt-run consul_mine.grant 'web*' test=True
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         return grants.grant(_node(), tgt, tgt_type, names=names, rotate=rotate, retire=retire, test=test)
 
 
@@ -145,7 +163,7 @@ def revoke(minion: object, test: bool = False) -> dict[str, Any]:
 
         salt-run consul_mine.revoke web1
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         return grants.revoke(_node(), minion, test=test)
 
 

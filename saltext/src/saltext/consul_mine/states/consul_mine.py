@@ -6,6 +6,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from consul_mine_salt.reloading import forget_replaced_modules
@@ -13,6 +14,7 @@ from consul_mine_salt.reloading import forget_replaced_modules
 forget_replaced_modules()
 
 from consul_mine_salt.errors import MineError
+from consul_mine_salt.master import setup
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing import published, service
 from consul_mine_salt.publishing.entry import Entry
@@ -167,6 +169,22 @@ def ready(name: str, wait: str | float = "5m") -> dict[str, Any]:
     except MineError as error:
         return _result(name, False, str(error))
     return _result(name, True, "The readiness check has passed")
+
+
+def master_configured(name: str, mode: str | None = None) -> dict[str, Any]:
+    """Give the master whose config is in the folder ``name`` the mode, the external pillar and the engine.
+
+    ``state.apply consul_mine.master`` runs this. It does not restart the master.
+    """
+    try:
+        changes = setup.configure(Path(name), mode, __opts__["test"])
+    except MineError as error:
+        return _result(name, False, str(error))
+    if not changes:
+        return _result(name, True, "The master is set up")
+    if __opts__["test"]:
+        return _result(name, None, "The master would be set up", changes)
+    return _result(name, True, "The master is set up. Restart salt-master for that to take effect", changes)
 
 
 def _ensure_service(

@@ -97,11 +97,11 @@ def test_the_keys_of_a_value_keep_their_order(render, store):
 
 
 def verdicts(version, folder, source, macro, cases):
-    """Whether a macro gives any text for each case, which is a list of its arguments."""
+    """The text that a macro gives for each case, which is a list of its arguments."""
     minion = Masterless(version, folder, clean_env(PATH=os.environ["PATH"]), [STATES])
     template = f"""{{% from "consul_mine/stock/{source}" import {macro} %}}{{% set found = [] %}}
     {{% for case in salt["file.read"]("{folder}/cases.json") | load_json %}}
-    {{% do found.append({macro}(*case) != "") %}}{{% endfor %}}{{{{ found | json }}}}"""
+    {{% do found.append({macro}(*case)) %}}{{% endfor %}}{{{{ found | json }}}}"""
     (folder / "cases.json").write_text(json.dumps(cases))
     arguments = {"template": "jinja", "context": {}, "defaults": {}, "saltenv": "base"}
     return json.loads(minion.call("file.apply_template_on_contents", json.dumps(template), **arguments))
@@ -112,4 +112,12 @@ def test_it_sees_a_refill_where_the_program_does(version, tmp_path):
     cases = json.loads((ROOT / "tests/fixtures/refill.json").read_text())
     arguments = [[case["markers"], case["matching"], case["fleet"]] for case in cases]
     got = verdicts(version, tmp_path / "m", "refill.jinja", "is_refilling", arguments)
-    assert got == [case["refill"] for case in cases]
+    assert list(map(bool, got)) == [case["refill"] for case in cases]
+
+
+@pytest.mark.only_salt("3006")
+def test_a_withheld_grain_leaves_open_the_targets_that_it_does_for_the_program(version, tmp_path):
+    cases = json.loads((CASES / "withheld.json").read_text())
+    arguments = [[cases["grains"], cases["withheld"], target] for target in cases["left_open_by"]]
+    got = verdicts(version, tmp_path / "m", "match.jinja", "deciding_path", arguments)
+    assert got == [path or "" for path in cases["left_open_by"].values()]

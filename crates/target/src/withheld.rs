@@ -167,27 +167,14 @@ mod tests {
 
     #[test]
     fn only_a_term_that_can_reach_a_withheld_grain_is_left_open() {
-        let grains = json!({"role": "web", "db": {"name": "a"}, "users": [{"name": "ann"}], "boot": []});
-        let withheld = ["password_auth", "db:token", "users:password", "boot:secret"].map(String::from);
-        for (term, expected) in [
-            ("password_auth:disabled", Some("password_auth")),
-            ("db:token:x", Some("db:token")),
-            ("db:tok*", Some("db:token")),
-            ("db:*:x", Some("db:token")),
-            ("*:disabled", Some("password_auth")),
-            ("users:password:x", Some("users:password")),
-            ("users:*ann*", Some("users:password")),
-            ("boot:0:secret", Some("boot:secret")),
-            ("role:db", None),
-            ("password:x", None),
-            ("db:name:b", None),
-            ("db:port:1", None),
-            ("db:*", None),
-            ("users:name:bob", None),
-        ] {
+        // The `mine_get` macro runs these too.
+        let cases: Value = serde_json::from_str(include_str!("../../../tests/cases/withheld.json")).unwrap();
+        let withheld: Vec<String> = serde_json::from_value(cases["withheld"].clone()).unwrap();
+        for (term, expected) in cases["left_open_by"].as_object().unwrap() {
             let target = Target::parse(Kind::Grain, term, &Nodegroups::default()).unwrap();
-            let path = deciding_path(&target.terms()[0].test, grains.as_object().unwrap(), &withheld);
-            assert_eq!(path.unwrap().map(String::as_str), expected, "{term}");
+            let path =
+                deciding_path(&target.terms()[0].test, cases["grains"].as_object().unwrap(), &withheld);
+            assert_eq!(path.unwrap().map(String::as_str), expected.as_str(), "{term}");
         }
     }
 }

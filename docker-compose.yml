@@ -6,6 +6,10 @@ x-container: &container
   init: true
   # Docker answers for the names in this file. Any other look-up fails at once, inside the container.
   dns: 127.0.0.1
+  environment:
+    MINE_TTL: ${MINE_TTL:-15s}
+    # With off, Consul starts with no ACLs, and nothing is given a token.
+    CLUSTER_ACLS: ${CLUSTER_ACLS:-deny}
 
 x-setup: &setup
   <<: *container
@@ -29,8 +33,6 @@ x-client: &client
   <<: *container
   command: start-host
   stop_grace_period: 30s
-  environment:
-    MINE_TTL: ${MINE_TTL:-15s}
   depends_on:
     access: { condition: service_completed_successfully }
 

@@ -20,8 +20,3 @@ key_file               = "/secrets/key.pem"
 verify_incoming        = true
 verify_outgoing        = true
 verify_server_hostname = true
-
-acl {
-  enabled        = true
-  default_policy = "deny"
-}

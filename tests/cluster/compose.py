@@ -42,7 +42,7 @@ class Node(PolledContainer):
 
 
 class Cluster:
-    def __init__(self):
+    def __init__(self, acls="deny"):
         self.project = f"consul-mine-test-{uuid.uuid4().hex[:8]}"
         self.net = _free_net()
         self.env = clean_env(
@@ -50,6 +50,7 @@ class Cluster:
             COMPOSE_HTTP_TIMEOUT=300,
             CLUSTER_IMAGE=IMAGE,
             CLUSTER_NET=self.net,
+            CLUSTER_ACLS=acls,
             MINE_TTL=f"{TTL}s",
         )
         self._nodes = {}

@@ -5,9 +5,15 @@ from cluster.reader import Reader
 
 
 @pytest.fixture(scope="module")
-def running_cluster():
+def acls():
+    """How Consul starts: deny or off."""
+    return "deny"
+
+
+@pytest.fixture(scope="module")
+def running_cluster(acls):
     """One cluster for each file, so that the files can wait side by side."""
-    cluster = Cluster()
+    cluster = Cluster(acls)
     try:
         cluster.up()
         cluster.wait_for_minions()

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from harness import wait_for
 
-# The loop ends with its standard input, or after five minutes.
+# The loop ends with its standard input, or after ten minutes.
 LOOP = """
 import json, select, subprocess, sys, time
-deadline = time.time() + 300
+deadline = time.time() + 600
 while time.time() < deadline and not select.select([sys.stdin], [], [], float(sys.argv[1]))[0]:
     start = time.time()
     done = subprocess.run(sys.argv[2:], stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -32,8 +32,10 @@ class Read:
 
 
 class Reader:
-    def __init__(self, container, folder, *question, pause=0.2):
+    def __init__(self, container, folder, *question, pause=0.2, token_file=None):
         ask = ["consul-mine", *question, "--min-hosts", "0", "--timeout", "2s"]
+        if token_file:
+            ask = ["env", f"CONSUL_HTTP_TOKEN_FILE={token_file}", *ask]
         self._command = ["docker", "exec", "-i", container.name, "python3", "-c", LOOP, str(pause), *ask]
         self._file = folder / "reads.jsonl"
 

@@ -1,14 +1,27 @@
-"""A fleet goes from no tokens to one each, gains a function, rotates, and retires a host."""
+"""A live fleet with no ACLs turns them on, by the manual's steps, and then lives with a token for each host.
+
+Each test goes on from the one before it.
+"""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
-from cluster.compose import HOSTS
+from cluster.compose import HOSTS, SERVERS
 from cluster.reader import Reader
 from harness import wait_for
 
+pytestmark = pytest.mark.timeout(1200)
+
 PATIENCE = 180
+ACL_RULES = 'acl = "write"\nkey_prefix "mine/" { policy = "list" }'
+READERS_TOKEN = "/root/reader.token"
+
+
+@pytest.fixture(scope="module")
+def acls():
+    return "off"
 
 
 def eventually(condition, what):
@@ -23,90 +36,109 @@ def grant(master, *words):
     return json.loads(master.out("salt-run", "--out=json", "consul_mine.grant", *words, timeout=PATIENCE))
 
 
-def tokens(cluster, start):
-    """The accessors of the tokens whose description starts so."""
-    listed = cluster["server1"].consul("GET", "acl/tokens")
-    return {token["AccessorID"] for token in listed if token["Description"].startswith(start)}
-
-
-def write_pillar(master, **pillar):
-    master.write("/srv/pillar/top.sls", "base: {'*': [fleet]}")
-    master.write("/srv/pillar/fleet.sls", json.dumps(pillar))
-
-
-def set_up_the_master(cluster):
-    master, management = cluster["master"], cluster["server1"].out("cat", "/secrets/token")
-    master.write("/etc/salt/keeper.token", management)
-    config = {
-        "consul_mine": {"mode": "consul", "acl_token": management},
-        "ext_pillar": [{"consul_mine": {}}],
-        "engines": [{"consul_mine_keeper": {"tokens": True, "token_file": "/etc/salt/keeper.token"}}],
+def tokens(cluster, host):
+    """The accessors of a host's granted tokens."""
+    listed = eventually(lambda: cluster["server1"].consul("GET", "acl/tokens"), "Consul's tokens")
+    return {
+        token["AccessorID"] for token in listed if token["Description"].startswith(f"consul-mine-{host}-")
     }
-    master.write("/etc/salt/master.d/tokens.conf", json.dumps(config))
-    write_pillar(master)
-    master.run("supervisorctl", "restart", "master")
-    eventually(lambda: master.succeeds("salt", "--timeout=5", "*", "test.ping"), "the minions to come back")
 
 
-def take_away_the_first_tokens(cluster):
-    for host in HOSTS:
-        (accessor,) = tokens(cluster, f"mine-{host}")
-        assert cluster["server1"].consul("DELETE", f"acl/token/{accessor}")
-    eventually(lambda: cluster.answer("hosts") == [], "the hosts to expire")
+def agents_tokens(cluster):
+    return {host: cluster[host].out("cat", "/var/lib/consul-mine/token", check=False) for host in HOSTS}
 
 
-def use_the_formulas_token(node):
-    """The image's variable would beat the config."""
-    line = 'environment = CONSUL_HTTP_TOKEN_FILE=""'
-    node.run("sed", "-i", rf"/^\[program:agent\]/a {line}", "/opt/cluster/supervisor/host.conf")
-    node.run("supervisorctl", "update")
+def restart_consul_in_turn(cluster, acls):
+    for server in SERVERS:
+        cluster[server].run("set-acls", acls)
+        cluster.each("restart", server)
+        eventually(lambda s=server: cluster[s].consul("GET", "status/leader"), f"{server} to have a leader")
+        cluster.leader()
+    for client in ["master", *HOSTS]:
+        cluster[client].run("set-acls", acls)
+        cluster[client].run("supervisorctl", "restart", "consul")
+        eventually(lambda c=client: cluster[c].consul("GET", "status/leader"), f"{client} to have a leader")
 
 
-@pytest.mark.timeout(1200)
-def test_from_no_tokens_to_a_retired_host(cluster, everyone, tmp_path):
-    master = cluster["master"]
-    set_up_the_master(cluster)
-    take_away_the_first_tokens(cluster)
+@contextmanager
+def no_host_leaves(cluster, everyone, folder):
+    """A read may fail while Consul restarts. So the keys show that nobody left at such a time either."""
 
-    assert list(grant(master)["changed"]) == HOSTS
-    salt(master, "*", "state.apply", "consul_mine.config")
-    for host in HOSTS:
-        use_the_formulas_token(cluster[host])
-    cluster.wait_until_well()
-    assert grant(master)["unchanged"] == len(HOSTS)
-    first = tokens(cluster, "consul-mine-")
-    secrets = [cluster[host].out("cat", "/etc/consul-mine/token") for host in HOSTS]
+    def births():
+        entries = cluster.entries()
+        return [entries.get(f"mine/data/network.ip_addrs/{host}", {}).get("CreateIndex") for host in HOSTS]
 
-    with Reader(master, tmp_path, "get", "-C", "G@role:web or db*", "network.ip_addrs") as reader:
-        write_pillar(master, mine_functions={"role": [{"mine_function": "grains.get"}, "role"]})
-        salt(master, "*", "saltutil.refresh_pillar", "wait=True")
-        # It fails until the engine has seen the denied name.
-        master.run("salt", "*", "mine.update", check=False)
-        roles = {"db1": "db", "web1": "web", "web2": "web"}
-        eventually(lambda: cluster.answer("get", "*", "role", "--strict") == roles, "the new function")
+    master, before = cluster["master"], births()
+    master.write(READERS_TOKEN, cluster["server1"].out("cat", "/secrets/token"))
+    question = ["get", "-C", "G@role:web or db*", "network.ip_addrs"]
+    with Reader(master, folder, *question, pause=0.5, token_file=READERS_TOKEN) as reader:
+        yield
+        assert reader.wait(lambda read: read.code == 0, "a last answer")
+        for read in reader.reads():
+            assert read.answer == everyone or (read.code in (3, 4) and read.out == ""), read
+    assert births() == before
 
+
+def test_step_1_consul_turns_acls_on_and_allows_by_default(cluster, everyone, tmp_path):
+    with no_host_leaves(cluster, everyone, tmp_path):
+        restart_consul_in_turn(cluster, "allow")
+        # The tokens of Consul's own agents, and of other readers.
+        cluster.compose("run", "--rm", "--no-deps", "-T", "-e", "CLUSTER_ACLS=allow", "access")
+
+
+def test_steps_2_and_3_the_master_gets_its_token_and_gives_each_agent_one(cluster, everyone, tmp_path):
+    master, consul = cluster["master"], cluster["server1"].consul
+    with no_host_leaves(cluster, everyone, tmp_path):
+        policy = consul("PUT", "acl/policy", {"Name": "salt-master", "Rules": ACL_RULES})
+        token = consul("PUT", "acl/token", {"Policies": [{"ID": policy["ID"]}]})["SecretID"]
+        master.write("/etc/salt/master.d/acl.conf", json.dumps({"consul_mine": {"acl_token": token}}))
+        master.run("salt-call", "--local", "--file-root=/opt/states", "state.apply", "consul_mine.master")
+        master.run("supervisorctl", "restart", "master")
+        eventually(lambda: len(set(agents_tokens(cluster).values()) - {""}) == len(HOSTS), "three tokens")
+        taken = salt(master, "*", "consul_mine.take_token")
+        assert all(taken[host] for host in HOSTS)
+
+
+def test_step_4_consul_denies_by_default(cluster, everyone, tmp_path):
+    with no_host_leaves(cluster, everyone, tmp_path):
+        restart_consul_in_turn(cluster, "deny")
+
+        def each_has_its_own_node():
+            sessions = cluster["server1"].consul("GET", "session/list") or []
+            nodes = {session["ID"]: session["Node"] for session in sessions}
+            holders = [cluster.entries()[f"mine/hosts/{host}"]["Session"] for host in HOSTS]
+            return [nodes.get(session) for session in holders] == [f"consul-mine.{host}" for host in HOSTS]
+
+        eventually(each_has_its_own_node, "the sessions to leave the shared node")
+        cluster.wait_until_well()
+    assert salt(cluster["master"], "web1", "mine.get", "*", "network.ip_addrs") == {"web1": everyone}
+
+
+def test_a_new_function_needs_no_step(cluster):
+    salt(cluster["master"], "*", "mine.send", "motd2", "mine_function=test.echo", "text=x")
+    assert cluster.answer("get", "*", "motd2") == dict.fromkeys(HOSTS, "x")
+
+
+def test_the_tokens_rotate(cluster, everyone, tmp_path):
+    master, first, secrets = cluster["master"], tokens(cluster, "web1"), agents_tokens(cluster)
+    with no_host_leaves(cluster, everyone, tmp_path):
         assert grant(master, "rotate=True")["to_retire"] == HOSTS
-        too_soon = master.run("salt-run", "consul_mine.grant", "retire=True", check=False)
-        assert too_soon.returncode != 0 and "still uses an old token" in too_soon.stdout + too_soon.stderr
-        salt(master, "*", "state.apply", "consul_mine.config")
+        eventually(lambda: not agents_tokens(cluster).items() & secrets.items(), "the new tokens")
         assert grant(master, "retire=True")["to_retire"] == []
-        second = tokens(cluster, "consul-mine-")
-        assert len(second) == len(HOSTS) and not second & first
-        assert salt(master, "*", "mine.send", "role", "mine_function=test.echo", "text=x").keys() == set(
-            HOSTS
-        )
-        assert cluster.answer("get", "*", "role") == dict.fromkeys(HOSTS, "x")
-        assert all(read.answer == everyone for read in reader.reads())
+        second = tokens(cluster, "web1")
+        assert len(second) == 1 and not second & first
+        salt(master, "*", "mine.send", "motd2", "mine_function=test.echo", "text=y")
+        assert cluster.answer("get", "*", "motd2") == dict.fromkeys(HOSTS, "y")
 
-        master.run("salt-key", "--yes", "--delete", "web2")
-        rest = {host: everyone[host] for host in ("db1", "web1")}
-        reader.wait(lambda read: read.answer == rest, "web2 to go")
-        eventually(lambda: not tokens(cluster, "consul-mine-web2-"), "its token to be revoked")
-        assert all(read.answer in (everyone, rest) for read in reader.reads())
-
-    secrets += [cluster[host].out("cat", "/etc/consul-mine/token") for host in HOSTS]
+    both = [*secrets.values(), *agents_tokens(cluster).values()]
     places = ["/var/cache/salt/master/jobs", "/var/log/salt"]
-    found = master.run("grep", "-rlFf", "-", *places, input="\n".join(secrets), check=False)
+    found = master.run("grep", "-rlFf", "-", *places, input="\n".join(both), check=False)
     assert (found.returncode, found.stdout) == (1, "")
     logs = cluster.compose("logs", "--no-color")
-    assert not any(secret in logs for secret in secrets)
+    assert not any(secret in logs for secret in both)
+
+
+def test_a_rejected_key_loses_its_host_and_its_token(cluster):
+    cluster["master"].run("salt-key", "--yes", "--reject", "web2", "--include-accepted")
+    eventually(lambda: cluster.answer("hosts", "--include-down") == ["db1", "web1"], "web2 to go")
+    eventually(lambda: not tokens(cluster, "web2"), "its token to be revoked")

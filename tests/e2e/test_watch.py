@@ -116,8 +116,11 @@ def test_an_index_that_goes_backwards_shows_no_old_value(mine):
     watch = mine.watch("*", "f", "--settle", "0")
     control = mine.watch("*", "f", "--settle", "1s", "--grace", "0")
     wait_for(lambda: watch.out and control.out)
+    # The agent repairs a restore within moments, unless it is kept from it.
+    agent.signal(signal.SIGSTOP)
     mine.consul.call("PUT", "snapshot", snapshot, raw=True)
     wait_for(lambda: answers(control) == [{"a": 2}, {"a": 1}])
+    agent.signal(signal.SIGCONT)
     agent.ask("send", "f", "3")
     wait_for(lambda: answers(watch) == [{"a": 2}, {"a": 3}])
 

@@ -5,21 +5,10 @@ import signal
 import time
 
 from harness import BIN, Daemon, Mine, free_port, host, wait_for
-from harness.watching import ChangingFleet, answers, ids, web
+from harness.watching import ChangingFleet, answers, ids, shows, started, web
 
 # Whatever shows in spite of this was not held.
 HOLD_FOR_EVER = ["--grace", "1h"]
-
-
-def start(mine, *words):
-    """A watch that has shown its first answer."""
-    watch = mine.watch(*words)
-    wait_for(lambda: watch.out, 30)
-    return watch
-
-
-def shows(watch, expected):
-    wait_for(lambda: answers(watch)[-1] == expected, 30, expected)
 
 
 def only(letters):
@@ -39,7 +28,7 @@ def test_a_failover_and_a_deleted_function_show_at_once(mine):
     for agent in (first, second):
         agent.ask("send", "f", "1")
         agent.ask("send", "g", "2")
-    watch = start(mine, "-G", "role:primary", "f,g", "--min-hosts", "0", *HOLD_FOR_EVER)
+    watch = started(mine, "-G", "role:primary", "f,g", *HOLD_FOR_EVER)
     give_grains(first, role="replica")
     give_grains(second, role="primary")
     shows(watch, {"f": {"db2": 1}, "g": {"db2": 2}})
@@ -53,7 +42,7 @@ def test_a_failover_and_a_deleted_function_show_at_once(mine):
 def test_every_host_can_be_drained_moved_or_evicted_but_min_hosts_still_holds(mine):
     fleet = ChangingFleet(mine, web(*"abc"))
     words = ["-C", "G@role:web and not G@cpu_flags:old", "f", *HOLD_FOR_EVER]
-    watch, careful = start(mine, *words, "--min-hosts", "0"), start(mine, *words, "--settle", "0")
+    watch, careful = started(mine, *words), started(mine, *words, "--min-hosts", "1", "--settle", "0")
     fleet.change(*web(*"abc", state="drained"))
     shows(watch, {})
     fleet.change(*web(*"abc"))
@@ -68,20 +57,23 @@ def test_every_host_can_be_drained_moved_or_evicted_but_min_hosts_still_holds(mi
 
 def test_a_check_that_fails_everywhere_is_held_while_a_drain_and_a_newcomer_pass(mine):
     fleet = ChangingFleet(mine, web(*"abcde"))
-    watch = start(mine, "*", "f", "--settle", "2s", *HOLD_FOR_EVER)
+    watch = started(mine, "*", "f", "--settle", "2s", *HOLD_FOR_EVER)
     fleet.change(*web("e", state="unready"))
     shows(watch, only("abcd"))
-    fleet.change(*web(*"abcd", state="unready"), *web("z"))
-    shows(watch, only("abcdz"))
-    # No value changes here, only the record of a host that is out already.
-    fleet.change(*web("a", state="drained"))
+    fleet.change(*web("a", state="unready"))
+    fleet.change(*web(*"bcd", state="unready"))
+    wait_for(lambda: "holding" in watch.log, 30)
+    fleet.change(*web("z"))
     shows(watch, only("bcdz"))
+    # No value changes here, only the record of a host that is out already.
+    fleet.change(*web("b", state="drained"))
+    shows(watch, only("cdz"))
     assert len(answers(watch)) == 4
 
 
 def test_keys_that_someone_deletes_are_lost_data_even_for_one_host(mine):
     fleet = ChangingFleet(mine, web(*"abcde"))
-    watch = start(mine, "-G", "role:web", "f", *HOLD_FOR_EVER)
+    watch = started(mine, "-G", "role:web", "f", *HOLD_FOR_EVER)
     fleet.change(host("a", role="web", rack=1))
     for key in ("data/f/a", "index/role/web/b"):
         mine.consul.call("DELETE", f"kv/mine/{key}")
@@ -91,14 +83,19 @@ def test_keys_that_someone_deletes_are_lost_data_even_for_one_host(mine):
 
 
 def test_a_restored_snapshot_undoes_neither_a_failover_nor_a_drain(mine):
-    fleet = ChangingFleet(mine, [*web("a", "b"), host("c", role="db")])
+    fleet = ChangingFleet(mine, [*web("a", "b"), host("c", role="db")], "--ttl", "20s")
     snapshot = mine.consul.call("GET", "snapshot", raw=True)
     fleet.change(host("a", role="db"), *web("b", state="drained"), *web("c"))
-    watch = start(mine, "-G", "role:web", "f", "--settle", "0", *HOLD_FOR_EVER)
-    control = start(mine, "-G", "role:web", "f", "--settle", "1s", "--grace", "0")
+    watch = started(mine, "-G", "role:web", "f", "--settle", "0", "--grace", "1ms")
+    control = started(mine, "-G", "role:web", "f", "--settle", "1s", "--grace", "0")
+    # The hosts repair a restore within moments, unless they are kept from it.
+    fleet.signal(signal.SIGSTOP)
     mine.consul.call("PUT", "snapshot", snapshot, raw=True)
     shows(control, only("ab"))
-    assert ids(watch) == ["c"]
+    fleet.signal(signal.SIGCONT)
+    fleet.change(*web("z"))
+    shows(watch, only("cz"))
+    assert ids(watch) == ["c", "cz"]
 
 
 def test_with_down_hosts_included_only_a_real_change_shows(mine):
@@ -107,7 +104,7 @@ def test_with_down_hosts_included_only_a_real_change_shows(mine):
 
     fleet = ChangingFleet(mine, [line(name) for name in "abc"], "--remember")
     words = ["-G", "role:web", "f", "--include-down", "--field", "ip", "--out", "txt", *HOLD_FOR_EVER]
-    watch = start(mine, *words)
+    watch = started(mine, *words)
     fleet.change(line("a", state="down"), line("b", state="drained"), line("c", state="stopped"))
     fleet.change(line("b", role="db", state="drained"))
     wait_for(lambda: watch.out == "a: A\nb: B\nc: C\n" + "a: A\nc: C\n", 30)
@@ -117,8 +114,8 @@ def test_with_down_hosts_included_only_a_real_change_shows(mine):
 
 def test_a_strict_watch_waits_for_a_failing_function_but_no_longer_than_the_grace(mine):
     fleet = ChangingFleet(mine, web(*"abc"))
-    patient = start(mine, "*", "f", "--strict", *HOLD_FOR_EVER)
-    hasty = start(mine, "*", "f", "--strict", "--grace", "2s")
+    patient = started(mine, "*", "f", "--strict", *HOLD_FOR_EVER)
+    hasty = started(mine, "*", "f", "--strict", "--grace", "2s")
     failed = time.monotonic()
     fleet.change(*web("a", failing=["f"]), *web("d"))
     shows(hasty, only("abcd"))
@@ -150,8 +147,8 @@ def test_several_datacenters_are_followed_and_one_that_is_down_is_left_out_only_
     ):
         wait_for(lambda: len(near.consul.call("GET", "catalog/datacenters")) == 2, 30)
         here, there = ChangingFleet(near, web("a", "b")), ChangingFleet(far, web("x"))
-        whole = start(near, "*", "f", "--datacenter", "all", "--settle", "0")
-        partial = start(
+        whole = started(near, "*", "f", "--datacenter", "all", "--settle", "0")
+        partial = started(
             near, "*", "f", "--datacenter", "near,far", "--allow-partial", "--grace", "1s", "--timeout", "3s"
         )
         there.change(*web("y"), *web("x", state="drained"))

@@ -19,10 +19,10 @@ def server(name, *addresses, **fields):
     return {**host(name, role="web"), "mine": {"network.ip_addrs": addresses}, **fields}
 
 
-def test_the_haproxy_recipe_writes_only_addresses(mine, tmp_path):
+def test_the_haproxy_recipe_writes_only_addresses_and_none_once_all_hosts_are_drained(mine, tmp_path):
     (tmp_path / "check-and-reload").write_text(
         "#!/bin/sh\n(echo listen web; echo bind 127.0.0.1:1; cat web.cfg) > all.cfg\n"
-        "/usr/sbin/haproxy -c -f all.cfg && touch reloaded\n"
+        "/usr/sbin/haproxy -c -f all.cfg && cp web.cfg copy && mv copy reloaded\n"
     )
     (tmp_path / "check-and-reload").chmod(0o755)
     bad = [
@@ -32,10 +32,13 @@ def test_the_haproxy_recipe_writes_only_addresses(mine, tmp_path):
         "999.0.0.1",
         "127.0.0.1",
     ]
-    mine.fleet([server("web1", "127.0.0.1"), server("web2", "127.0.0.2"), server("web3", *bad)])
+    servers = [server("web1", "127.0.0.1"), server("web2", "127.0.0.2"), server("web3", *bad)]
+    fleet = ChangingFleet(mine, servers)
     start(mine, HAPROXY)
     wait_for((tmp_path / "reloaded").exists, 30)
     assert lines(tmp_path / "web.cfg") == [f"  server 127.0.0.{n} 127.0.0.{n}:80 check" for n in (1, 2)]
+    fleet.change(*({**line, "state": "drained"} for line in servers))
+    wait_for(lambda: (tmp_path / "reloaded").exists() and not lines(tmp_path / "reloaded"), 30)
 
 
 def test_the_prometheus_recipe_keeps_a_dead_host(mine, tmp_path):
@@ -48,3 +51,5 @@ def test_the_prometheus_recipe_keeps_a_dead_host(mine, tmp_path):
     fleet.change(server("web2", "127.0.0.2", state="down"), server("web3", "127.0.0.3"))
     wait_for(lambda: ["127.0.0.3:9100"] in targets())
     assert targets() == [[f"127.0.0.{n}:9100"] for n in (1, 2, 3)]
+    assert mine.query("evict", "web1", "web2", "web3").returncode == 0
+    wait_for(lambda: lines(tmp_path / "targets.json") == ["[]"], 30)

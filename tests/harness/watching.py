@@ -19,6 +19,17 @@ def ids(watch):
     return ["".join(answer) for answer in answers(watch)]
 
 
+def started(mine, *words):
+    """A watch that has shown its first answer."""
+    watch = mine.watch(*words)
+    wait_for(lambda: watch.out, 60)
+    return watch
+
+
+def shows(watch, expected):
+    wait_for(lambda: answers(watch)[-1:] == [expected], 30, expected)
+
+
 def lines(file):
     return file.read_text().splitlines() if file.exists() else []
 

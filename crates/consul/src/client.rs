@@ -34,6 +34,7 @@ pub struct Client {
     datacenter: Option<Arc<str>>,
     staleness_ms: Arc<AtomicU64>,
     in_flight: Arc<Semaphore>,
+    closes_connections: bool,
 }
 
 #[derive(Debug)]
@@ -87,6 +88,7 @@ impl Client {
             datacenter: None,
             staleness_ms: Arc::default(),
             in_flight,
+            closes_connections: false,
         })
     }
 
@@ -103,6 +105,11 @@ impl Client {
     /// A client that, with its clones, has at most `count` requests in flight beside its blocking queries.
     pub fn with_requests_at_once(&self, count: usize) -> Self {
         Self { in_flight: Arc::new(Semaphore::new(count)), ..self.clone() }
+    }
+
+    /// A client that closes each connection after its request, also an idle one that it has taken over.
+    pub fn closing_connections(&self) -> Self {
+        Self { closes_connections: true, ..self.clone() }
     }
 
     pub fn datacenter(&self) -> Option<&str> {
@@ -132,6 +139,7 @@ impl Client {
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.shared.http.request(method, format!("{}/v1/{path}", self.shared.base_url));
+        let request = if self.closes_connections { request.header("Connection", "close") } else { request };
         match self.shared.token.current() {
             Some(token) => request.header("X-Consul-Token", token),
             None => request,

@@ -15,9 +15,10 @@ pub struct Common {
     #[arg(long, global = true, value_name = "FORM")]
     pub out: Option<Form>,
 
-    /// Fail with fewer hosts than this. With 0, an empty answer is a success
-    #[arg(long, global = true, value_name = "N", default_value = "1")]
-    pub min_hosts: usize,
+    /// Fail with fewer hosts than this. With 0, an empty answer is a success [default: 1]. A watch keeps its
+    /// last answer instead, and by default lets a drain or an eviction empty it
+    #[arg(long, global = true, value_name = "N")]
+    pub min_hosts: Option<usize>,
 
     /// How long Consul has to answer
     #[arg(long, global = true, value_name = "DURATION", default_value = "10s", value_parser = parse_duration)]

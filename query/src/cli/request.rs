@@ -74,7 +74,7 @@ impl Request {
         }
         want.records = form == Form::Table && (shape == Shape::Hosts || query.states != States::Up);
 
-        let min_hosts = context.common.min_hosts;
+        let min_hosts = context.common.min_hosts.unwrap_or(1);
         Ok(Self { query, style, min_hosts, shape, field: None, skip_empty: false })
     }
 
@@ -92,7 +92,12 @@ impl Request {
     }
 
     pub fn is_met_by(&self, answer: &Answer) -> bool {
-        answer.hosts.len() >= self.min_hosts
+        self.count(answer) >= self.min_hosts
+    }
+
+    /// What `--min-hosts` is held against.
+    pub fn count(&self, answer: &Answer) -> usize {
+        answer.hosts.len()
     }
 }
 

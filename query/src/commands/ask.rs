@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind, parse_duration};
-use consul_mine_read::{Error, Found};
+use consul_mine_read::Error;
 use consul_mine_watch::Follower;
 use tokio::time::{Instant, timeout_at};
 
@@ -113,7 +113,7 @@ async fn wait_for_enough(context: &Context, request: &Request, wait: Duration) -
     let mut follower = Follower::new(&context.mine, &request.query);
     let mut update = follower.next().await;
     loop {
-        let outcome = update.found.and_then(Found::checked).map(|found| request.answer(found));
+        let outcome = update.and_then(|reading| reading.found.checked()).map(|found| request.answer(found));
         let may_improve = match &outcome {
             Ok(answer) => !request.is_met_by(answer),
             Err(error) => error.is_outage() || matches!(error, Error::Failing(_)),

@@ -36,8 +36,6 @@ pub enum Warning {
         id: HostId,
         format: u64,
     },
-    /// The token may not make a blocking query.
-    Polling,
 }
 
 impl Display for Warning {
@@ -66,9 +64,6 @@ impl Display for Warning {
                 "{id} publishes format {format}, newer than this program's {FORMAT}, so only its public keys \
                  were trusted; upgrade consul-mine"
             ),
-            Self::Polling => {
-                f.write_str("the token may read the mine but not list it, so changes are polled for")
-            }
         }
     }
 }

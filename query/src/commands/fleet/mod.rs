@@ -79,7 +79,7 @@ async fn read_records(context: &Context, target: Target, states: States) -> Resu
     let query = Query { states, ..Query::new(target, Want { records: true, ..Want::default() }) };
     let found = context.read(&query).await?;
     warn_all(&found.warnings);
-    let (count, least) = (found.hosts.len(), context.common.min_hosts);
+    let (count, least) = (found.hosts.len(), context.common.min_hosts.unwrap_or(1));
     if count < least {
         let hosts = if states == States::Up { "live host(s)" } else { "host(s)" };
         return Err(Failure::new(

@@ -37,9 +37,10 @@ pub struct Flags {
     /// Do not run the command for the first answer if --output-file holds it already
     #[arg(long, requires = "exec", requires = "output_file")]
     pub skip_unchanged: bool,
-    /// How long an answer has to stay the same before it counts
-    #[arg(long, value_name = "DURATION", default_value = "250ms", value_parser = parse_duration)]
-    pub settle: Duration,
+    /// How long every answer has to stay the same before it counts [default: 250ms, but the first change after a
+    /// quiet time shows at once]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub settle: Option<Duration>,
     /// How long to keep hosts that vanish together, and to wait for a failing function under --strict
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     pub grace: Duration,

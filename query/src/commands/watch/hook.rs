@@ -2,6 +2,7 @@
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_cli::format_duration;
@@ -30,7 +31,7 @@ pub struct Hook {
     pub timeout: Option<Duration>,
 }
 
-type Answers = watch::Receiver<String>;
+pub type Answers = watch::Receiver<Arc<str>>;
 
 impl Hook {
     /// Returns when the answers end, once a run in progress has.
@@ -64,7 +65,7 @@ impl Hook {
         }
     }
 
-    async fn run(&self, answer: String, answers: &Answers) -> io::Result<ExitStatus> {
+    async fn run(&self, answer: Arc<str>, answers: &Answers) -> io::Result<ExitStatus> {
         let stdout = if self.stdout_is_taken { io::stderr().into() } else { Stdio::inherit() };
         let mut child = Command::new("/bin/sh")
             .args(["-c", &self.command])

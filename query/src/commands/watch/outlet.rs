@@ -1,12 +1,16 @@
 //! Where answers go: standard output or the file, and then the command.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_cli::{Failure, print};
-use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::sync::{Notify, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
 
 use super::args::Flags;
+use super::hook::Answers;
 use crate::cli::warn;
 use crate::output::{Form, write_file};
 
@@ -15,77 +19,64 @@ const WRITE_RETRY: Duration = Duration::from_secs(1);
 pub struct Outlet<'a> {
     flags: &'a Flags,
     form: Form,
-    for_command: watch::Sender<String>,
-    last: Option<String>,
-    /// Set while the file lacks the last answer.
-    retry_at: Option<Instant>,
-    is_closed: bool,
+    for_command: watch::Sender<Arc<str>>,
 }
 
 impl<'a> Outlet<'a> {
-    pub fn new(flags: &'a Flags, form: Form, for_command: watch::Sender<String>) -> Self {
-        Self { flags, form, for_command, last: None, retry_at: None, is_closed: false }
+    pub fn new(flags: &'a Flags, form: Form, for_command: watch::Sender<Arc<str>>) -> Self {
+        Self { flags, form, for_command }
     }
 
-    pub fn last(&self) -> Option<&str> {
-        self.last.as_deref()
-    }
-
-    /// Whether nobody reads standard output any more.
-    pub fn is_closed(&self) -> bool {
-        self.is_closed
-    }
-
-    pub fn show(&mut self, text: String) -> Result<(), Failure> {
-        let is_first = self.last.replace(text.clone()).is_none();
+    /// Returns when nobody reads standard output any more. `repair` puts back a file that someone has changed.
+    pub async fn follow(self, answers: Answers, repair: &Notify) -> Result<(), Failure> {
         match &self.flags.output_file {
-            Some(_) if is_first && self.flags.skip_unchanged && self.file_is_current() => return Ok(()),
-            // A file that could never be written is a mistake. Later, a full disk may pass.
-            Some(file) if is_first => write_file(file, &text)?,
-            Some(_) => {
-                self.write();
-                return Ok(());
-            }
-            None => {
-                let document_start = if self.form == Form::Yaml { "---\n" } else { "" };
-                self.is_closed = !print(&format!("{document_start}{text}"))?;
-            }
+            Some(file) => self.keep_writing(file, answers, repair).await,
+            None => self.keep_printing(answers).await,
         }
-        if !self.is_closed {
+    }
+
+    /// A reader that stalls gets the latest answer when it goes on, and holds nothing else up.
+    async fn keep_printing(&self, mut answers: Answers) -> Result<(), Failure> {
+        let document_start = if self.form == Form::Yaml { "---\n" } else { "" };
+        while answers.changed().await.is_ok() {
+            let text = answers.borrow_and_update().clone();
+            let document = [document_start, &text].concat();
+            if !spawn_blocking(move || print(&document)).await.map_err(Failure::usage)?? {
+                break;
+            }
             self.for_command.send_replace(text);
         }
         Ok(())
     }
 
-    /// Puts the last answer back, if someone has changed or removed the file.
-    pub fn repair_file(&mut self) {
-        if !self.file_is_current() {
-            self.write();
+    async fn keep_writing(&self, file: &Path, mut answers: Answers, repair: &Notify) -> Result<(), Failure> {
+        answers.changed().await.map_err(Failure::usage)?;
+        let first = answers.borrow_and_update().clone();
+        if !(self.flags.skip_unchanged && holds(file, &first)) {
+            // A file that could never be written is a mistake. Later, a full disk may pass.
+            write_file(file, &first)?;
+            self.for_command.send_replace(first.clone());
+        }
+        drop(first);
+        let mut is_behind = false;
+        loop {
+            tokio::select! {
+                Ok(()) = answers.changed() => {}
+                () = sleep(WRITE_RETRY), if is_behind => {}
+                () = repair.notified() => if holds(file, &answers.borrow()) && !is_behind { continue },
+            }
+            let text = answers.borrow_and_update().clone();
+            let outcome = write_file(file, &text);
+            match &outcome {
+                Ok(()) => _ = self.for_command.send_replace(text),
+                Err(failure) if !is_behind => warn(format_args!("{failure}; trying again")),
+                Err(_) => {}
+            }
+            is_behind = outcome.is_err();
         }
     }
+}
 
-    pub fn retry_at(&self) -> Option<Instant> {
-        self.retry_at
-    }
-
-    /// Writes the last answer to the file, and then has the command run.
-    pub fn write(&mut self) {
-        let (Some(file), Some(text)) = (&self.flags.output_file, &self.last) else { return };
-        match write_file(file, text) {
-            Ok(()) => {
-                self.retry_at = None;
-                self.for_command.send_replace(text.clone());
-            }
-            Err(failure) => {
-                if self.retry_at.replace(Instant::now() + WRITE_RETRY).is_none() {
-                    warn(format_args!("{failure}; trying again"));
-                }
-            }
-        }
-    }
-
-    fn file_is_current(&self) -> bool {
-        let (Some(file), Some(text)) = (&self.flags.output_file, &self.last) else { return false };
-        file.is_file() && std::fs::read(file).is_ok_and(|old| old == text.as_bytes())
-    }
+fn holds(file: &Path, text: &str) -> bool {
+    file.is_file() && std::fs::read(file).is_ok_and(|old| old == text.as_bytes())
 }

@@ -9,8 +9,10 @@ use std::time::Duration;
 use consul_mine_client::Backoff;
 use tokio::time::Instant;
 
-/// The least time between two reads, however busy the mine is.
+/// The least time between two reads in a mine that stays busy.
 const MIN_REST: Duration = Duration::from_millis(100);
+/// This many reads may follow each other more closely, so that a neighbour's change does not delay the next one.
+const BURST: u32 = 3;
 /// A probe that takes longer than this has queued, even if none was ever quicker.
 const FURTHEST: Duration = Duration::from_millis(150);
 /// By how much a probe may miss the quickest on a machine that has time.
@@ -27,6 +29,8 @@ pub struct Pace {
     /// The size of the last read.
     keys: Option<usize>,
     put_off: Option<PutOff>,
+    /// When the reads so far would have been over, had each rested for [`MIN_REST`].
+    rested_at: Option<Instant>,
 }
 
 struct PutOff {
@@ -37,7 +41,7 @@ struct PutOff {
 
 impl Default for Pace {
     fn default() -> Self {
-        Self { quickest_probe: FURTHEST, keys: None, put_off: None }
+        Self { quickest_probe: FURTHEST, keys: None, put_off: None, rested_at: None }
     }
 }
 
@@ -63,9 +67,15 @@ impl Pace {
     }
 
     /// How long to rest after a read, to leave Consul at least half of the time.
-    pub fn rest(&mut self, took: Duration, keys: usize, chance: f64) -> Duration {
+    pub fn rest(&mut self, started: Instant, now: Instant, chance: f64) -> Duration {
+        let rested_at = *self.rested_at.insert(self.rested_at.map_or(now, |at| at.max(now)) + MIN_REST);
+        let owed = (rested_at - now).saturating_sub(MIN_REST * BURST);
+        (now - started).max(owed).mul_f64(1.0 + chance / 2.0)
+    }
+
+    /// Notes how many keys a whole read takes.
+    pub fn note_size(&mut self, keys: usize) {
         self.keys = Some(keys);
-        took.max(MIN_REST).mul_f64(1.0 + chance / 2.0)
     }
 }
 
@@ -79,7 +89,7 @@ mod tests {
     fn put_off(keys: usize, usual: u32, probes: &[u32], chance: f64) -> Duration {
         let (mut pace, start) = (Pace::default(), Instant::now());
         pace.delay(MS * usual, start, chance);
-        pace.rest(MS, keys, chance);
+        pace.note_size(keys);
         let mut now = start;
         for probe in probes.iter().chain(probes.last().into_iter().cycle()) {
             let Some(delay) = pace.delay(MS * *probe, now, chance) else { break };
@@ -92,6 +102,18 @@ mod tests {
     fn a_consul_that_has_time_is_read_at_once_even_far_away() {
         assert_eq!(put_off(10_000, 1, &[30], 1.0), Duration::ZERO);
         assert_eq!(put_off(10_000, 120, &[200], 1.0), Duration::ZERO);
+    }
+
+    #[test]
+    fn a_few_reads_may_follow_each_other_closely_but_no_stream_of_them() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        let mut now = start;
+        let mut read = || {
+            now += MS + pace.rest(now, now + MS, 0.0);
+            now - start
+        };
+        assert_eq!([read(), read(), read()], [MS * 2, MS * 4, MS * 6]);
+        assert!((0..50).map(|_| read()).last().unwrap() >= MIN_REST * 50);
     }
 
     #[test]

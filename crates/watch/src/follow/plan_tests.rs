@@ -3,7 +3,7 @@ use super::*;
 /// A `*` ends a prefix. The names are under `mine/`.
 fn read(name: &str) -> Read {
     name.strip_suffix('*')
-        .map_or(Read::Key(format!("mine/{name}")), |start| Read::Tree(format!("mine/{start}")))
+        .map_or(Read::Key(format!("mine/{name}")), |prefix| Read::Tree(format!("mine/{prefix}")))
 }
 
 fn touched(reads: &str, keys: &str) -> Touched {
@@ -13,16 +13,16 @@ fn touched(reads: &str, keys: &str) -> Touched {
     outermost.map(|own| (own.clone(), count(own))).collect()
 }
 
-/// The exact waits, and the alarm of each check.
+/// The exact waits, and the prefix that each check waits on.
 fn waits(reads: &str, keys: &str) -> (Vec<Read>, Vec<String>) {
-    let (mut exact, mut alarms) = (Vec::new(), Vec::new());
+    let (mut exact, mut nearby) = (Vec::new(), Vec::new());
     for wait in plan(&touched(reads, keys), &Prefix::default(), 5) {
         match wait {
             Wait::Exact(read) => exact.push(read),
-            Wait::Check(check) => alarms.extend(check.alarm),
+            Wait::Check(check) => nearby.extend(check.wait_on),
         }
     }
-    (exact, alarms)
+    (exact, nearby)
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn any_reads_are_covered_within_the_connections_and_never_by_the_whole_mine() {
                     held += 1;
                 }
                 Wait::Check(check) => {
-                    held += check.alarm.iter().count();
+                    held += check.wait_on.iter().count();
                     covering.extend(check.reads);
                 }
             }

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use consul_mine_client::Read;
-use consul_mine_layout::Prefix;
+use consul_mine_layout::{Folder, LastingFolder, Prefix};
+use consul_mine_read::{common_prefix, common_prefix_of};
 
 /// Up to this many reads in one folder each get a wait, so that the folder's other hosts wake nobody.
 const MAX_APART: usize = 3;
@@ -34,7 +35,7 @@ pub struct Check {
     /// The least time between two checks that find no change.
     pub spacing: Duration,
     /// A prefix with no keys, whose wait ends at any write near the reads. `None` if no connection is free for it.
-    pub alarm: Option<String>,
+    pub wait_on: Option<String>,
 }
 
 /// Reads of which none takes in another, each with the number of keys that it found.
@@ -82,7 +83,7 @@ fn sort_out<'a>(touched: &'a Touched, root: &str) -> (Vec<Group<'a>>, Vec<&'a Re
         for reads in reads.chunks(together) {
             let keys = reads.iter().map(|read| touched[*read]).sum();
             // A host's copies have a folder of their own, so a wait for several takes in those of the whole fleet.
-            if keys == 0 || top_folder(reads[0], root) == "copies" {
+            if keys == 0 || top_folder(reads[0], root) == LastingFolder::Copies.name() {
                 checked.extend(reads);
             } else {
                 groups.push(Group { wait: cover(reads), reads: reads.to_vec(), keys });
@@ -93,10 +94,10 @@ fn sort_out<'a>(touched: &'a Touched, root: &str) -> (Vec<Group<'a>>, Vec<&'a Re
     (groups, checked)
 }
 
-/// Makes one group of those whose keys share the longest start. False if that would be a wait on the whole mine,
+/// Makes one group of those whose keys share the longest prefix. False if that would be a wait on the whole mine,
 /// which Consul would walk at every write.
 fn join_nearest(groups: &mut Vec<Group>, root: &str) -> bool {
-    let shared = groups.windows(2).map(|pair| common_start(pair[0].wait.text(), pair[1].wait.text()));
+    let shared = groups.windows(2).map(|pair| common_prefix(pair[0].wait.text(), pair[1].wait.text()));
     let within_a_folder =
         shared.filter(|start| start.strip_prefix(root).is_some_and(|rest| rest.contains('/')));
     let Some(longest) = within_a_folder.max_by_key(|start| start.len()) else { return false };
@@ -113,7 +114,10 @@ fn join_nearest(groups: &mut Vec<Group>, root: &str) -> bool {
 
 fn checks(reads: &[&Read], touched: &Touched, root: &str, connections: usize) -> Vec<Check> {
     let (mut often, mut seldom): (Vec<&Read>, Vec<&Read>) = reads.iter().partition(|read| {
-        let is_ordinary = ["data", "grains", "hosts", "index"].contains(&top_folder(read, root));
+        let is_ordinary = matches!(
+            Folder::parse(top_folder(read, root)),
+            Some(Folder::Data | Folder::Grains | Folder::Hosts | Folder::Index)
+        );
         is_ordinary && !read.text().contains("/==/")
     });
     if connections < ROOM_FOR_TWO_CHECKS && !often.is_empty() {
@@ -123,7 +127,7 @@ fn checks(reads: &[&Read], touched: &Touched, root: &str, connections: usize) ->
         keys: reads.iter().map(|read| touched[*read]).sum(),
         spacing,
         // No key has a comma.
-        alarm: (connections > 0).then(|| format!("{},", cover(&reads).text())),
+        wait_on: (connections > 0).then(|| format!("{},", cover(&reads).text())),
         reads: reads.into_iter().cloned().collect(),
     };
     let both = [(often, CHECK_OFTEN), (seldom, CHECK_SELDOM)];
@@ -133,21 +137,12 @@ fn checks(reads: &[&Read], touched: &Touched, root: &str, connections: usize) ->
 fn cover(reads: &[&Read]) -> Read {
     match reads {
         [only] => (*only).clone(),
-        _ => Read::Tree(common_start_of(reads.iter().map(|read| read.text())).to_owned()),
+        _ => Read::Tree(common_prefix_of(reads.iter().map(|read| read.text())).to_owned()),
     }
 }
 
 fn top_folder<'a>(read: &'a Read, root: &str) -> &'a str {
     read.text().strip_prefix(root).and_then(|rest| rest.split('/').next()).unwrap_or_default()
-}
-
-fn common_start<'a>(left: &'a str, right: &str) -> &'a str {
-    let length = left.bytes().zip(right.bytes()).take_while(|(a, b)| a == b).count();
-    &left[..left.floor_char_boundary(length)]
-}
-
-pub fn common_start_of<'a>(texts: impl IntoIterator<Item = &'a str>) -> &'a str {
-    texts.into_iter().reduce(common_start).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import RELEASED_BIN
 
 # Each is a module with `report(folder, options)`.
-PARTS = ["queries", "memory", "watches", "agent", "accidents", "grant", "jinja", "soak"]
+PARTS = ["queries", "memory", "race", "watches", "agent", "accidents", "grant", "jinja", "soak"]
 
 
 def main() -> None:

@@ -24,5 +24,7 @@ consul-mine-files-removed:
         - /etc/consul-mine/token
         - /etc/systemd/system/consul-mine-agent.service.d/formula-user.conf
         - /var/lib/consul-mine
+        - {{ (opts.cachedir ~ "/consul_mine.reported") | json }}
+        - {{ (opts.cachedir ~ "/consul_mine_waiting") | json }}
     - require:
         - consul-mine-package-removed

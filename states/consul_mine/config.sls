@@ -1,6 +1,15 @@
+{%- from "consul_mine/options.jinja" import check_keys %}
+{{- check_keys([opts.get("consul_mine"), pillar.get("consul_mine")]) }}
 {%- set settings = salt["pillar.get"]("consul_mine") or {} %}
 {%- set user, group = settings.get("user", "root"), settings.get("group") %}
 {%- set query = settings.get("query") or {} %}
+{%- set agent = dict(settings.get("agent") or {}) %}
+{#- The agent cannot read pillar, and in stock mode no report tells it. #}
+{%- if settings.get("public_grains") %}
+  {%- set listed = settings.public_grains if settings.public_grains is list else [settings.public_grains] %}
+  {%- set paths = (listed | join(",")).split(",") | map("trim") | select | list %}
+  {%- do agent.update(public_grains=(agent.get("public_grains") or []) + paths) %}
+{%- endif %}
 {%- set token_file = "/etc/consul-mine/token" %}
 {#- A pillar that lacks the token for a while must not take it from the agent. #}
 {%- set has_token = settings.get("token") or salt["file.file_exists"](token_file) %}
@@ -40,7 +49,7 @@ consul-mine-config:
   file.serialize:
     - name: /etc/consul-mine/agent.yaml
     - serializer: yaml
-    - dataset: {{ with_token(settings.get("agent") or {}) }}
+    - dataset: {{ with_token(agent) }}
     - user: {{ user | json }}
     - group: root
     - mode: "0600"

@@ -1,6 +1,7 @@
-# A Consul client that leaves the cluster when it is stopped ends its sessions, so each routine
-# restart of it would drop the host from the mine. Units stop it with SIGTERM or with SIGINT, and
-# each has a setting. Consul reads its files when it next starts, by name, and the last one wins.
+# Needed only where the agent's token keeps its session on the Consul client's node, which
+# `consul-mine-agent status` says. A client that leaves the cluster when it is stopped ends those
+# sessions. Units stop it with SIGTERM or with SIGINT, and each has a setting. Consul reads its files
+# when it next starts, by name, and the last one wins.
 {%- set folder = salt["pillar.get"]("consul_mine:consul_config_dir", "/etc/consul.d") %}
 
 consul-mine-consul-client:

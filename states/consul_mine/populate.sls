@@ -1,6 +1,9 @@
 # Publishes pillar's consul_mine:present, and withdraws consul_mine:absent.
 # With the extension, Salt's own mine is written too. Without it, the agent alone is enough.
 {%- from "consul_mine/populate/agent.jinja" import agent_absent, agent_present %}
+{%- from "consul_mine/populate/values.jinja" import as_yaml %}
+{%- from "consul_mine/options.jinja" import check_keys %}
+{{- check_keys([opts.get("consul_mine"), pillar.get("consul_mine")]) }}
 {%- set has_extension = "consul_mine.send" in salt %}
 
 {%- for name, arguments in (salt["pillar.get"]("consul_mine:present") or {}).items() %}
@@ -9,8 +12,9 @@
   {%- if has_extension %}
   consul_mine.present:
     - name: {{ name | json }}
+    - as_given: true
     {%- for key, value in (arguments or {}).items() %}
-    - {{ key }}: {{ value | json }}
+    - {{ key }}: {{ as_yaml(value) }}
     {%- endfor %}
   {%- else %}
   {{- agent_present(name | string, {} if arguments is none else arguments, saltenv) }}

@@ -113,3 +113,36 @@ def test_a_held_back_host_appears_with_the_minions_grains_and_no_secrets(solo, s
         "keys": {"solo": {"ed25519.pub": "ssh-ed25519 AAAA"}},
     }
     assert not any(b"hidden" in entry["Value"] for entry in store.consul.entries(minion.prefix).values())
+
+
+def test_a_secret_fails_and_names_the_line_that_publishes_it(solo, store, installed):
+    minion = solo(
+        mine_functions={"join_token": {"mine_function": "test.echo", "text": "hidden"}}, **installed
+    )
+    minion.agent.wait_until_published()
+    assert "add '!join_token' to consul_mine:master_only" in failure(minion.salt_call("mine.update"))
+    assert not any(b"hidden" in entry["Value"] for entry in store.consul.entries(minion.prefix).values())
+    pillar(minion, "consul_mine: {master_only: ['!join_token']}")
+    assert minion.call("mine.update") is True
+    assert store.get("--prefix", minion.prefix, "solo", "join_token") == {"solo": "hidden"}
+
+
+def test_populate_publishes_values_as_pillar_has_them(solo, store, installed):
+    minion = solo(roots=[STATES], **installed)
+    minion.agent.wait_until_published()
+    value = "{z: 1.0e-7, big: 1.0e+22, 443: ['1e-7', é, null, {}]}"
+    pillar(minion, f"consul_mine: {{present: {{limits: {{value: {value}}}, csrf_token: {{value: open}} }} }}")
+    minion.call("state.apply", "consul_mine.populate")
+    got = store.get("--prefix", minion.prefix, "solo", "limits,csrf_token")
+    assert list(got["limits"]["solo"].items()) == [
+        ("z", 1e-7),
+        ("big", 1e22),
+        ("443", ["1e-7", "é", None, {}]),
+    ]
+    assert got["csrf_token"] == {"solo": "open"}
+
+
+def pillar(minion, text):
+    (minion.folder / "p").mkdir()
+    (minion.folder / "p/top.sls").write_text("base: {solo: [solo]}")
+    (minion.folder / "p/solo.sls").write_text(f"#!yaml\n{text}")

@@ -57,13 +57,13 @@ def test_the_lines_of_the_readme_run(minion, tmp_path):
 
     assert "cannot read the releases" in failure(minion.salt_call("state.apply", "read"))
     minion.call("state.apply", "consul_mine.populate,read", pillar=yaml.safe_load(pillar))
-    assert (tmp_path / "releases").read_text().strip() == 'solo runs "1.4.2"'
+    assert (tmp_path / "releases").read_text().strip() == "solo runs 1.4.2"
 
 
 def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mine, tmp_path):
     text = "two\nlines, a \\n, $(true) and 'quotes', é"
     present = {
-        "it's (odd)": {"value": {"text": text}},
+        "it's (odd)": {"value": {"text": text, "small": 0.5}},
         "nothing": {"value": None},
         "db": {"mine_function": "grains.get", "args": ["db"]},
     }
@@ -79,10 +79,11 @@ def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mi
     first = populate(minion, **settings)
     assert results(first) == expected(True)
     assert mine.get("solo", names) == {
-        "it's (odd)": {"solo": {"text": text}},
+        "it's (odd)": {"solo": {"text": text, "small": 0.5}},
         "nothing": {"solo": None},
         "db": {"solo": {"user": "app"}},
     }
+    assert list(mine.get("solo", "it's (odd)")["solo"]) == ["text", "small"]
     assert "lines" not in first.stdout + (tmp_path / "arguments").read_text()
 
     mistakes = {
@@ -91,7 +92,7 @@ def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mi
         "join_token": {"value": "hidden"},
         "test.exception": {"args": ["on purpose"]},
     }
-    second = populate(minion, present=present | mistakes, absent=["old"], master_only=["*_token"])
+    second = populate(minion, present=present | mistakes, absent=["old"], master_only="*_key, *_token")
     assert results(second) == {
         **dict.fromkeys([*present, "old"], (True, False)),
         **dict.fromkeys(mistakes, (False, False)),

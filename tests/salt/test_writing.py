@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from harness import wait_for
+from harness.agents import status
 
 from .rig import ADDRESSES, PATIENCE, answer, failure
 
@@ -106,16 +107,17 @@ def test_data_with_allow_tgt_stays_on_the_master(cluster, mine):
     assert "mine/restricted/secret/web1" not in mine.consul.entries()
 
 
-def test_one_bad_function_fails_the_update_and_the_rest_are_published(cluster, mine):
+def test_a_bad_function_fails_only_consul_mine_update_and_the_rest_are_published(cluster, mine):
     functions = {
         "test.exception": ["on purpose"],
         "no.such": [],
-        "binary": [{"mine_function": "hashutil.base64_b64decode"}, "/w=="],
         "test.true": [],
     }
     cluster.use(mine_functions=functions)
+    assert cluster.call("mine.update") is True
+    assert "failing" in status(cluster.agents["web1"])["functions"]["no.such"]
     said = failure(cluster.salt_run("consul_mine.update", "web1"))
-    for cause in ("on purpose", "Salt has no function no.such", "binary cannot go to Consul"):
+    for cause in ("on purpose", "Salt has no function no.such"):
         assert cause in said
     assert mine.get("web1", "test.true") == {"web1": True}
     cluster.use()
@@ -129,9 +131,9 @@ def test_a_broken_pillar_drops_nothing(cluster, mine):
     assert mine.consul.entries("mine/data/") == before
 
 
-def test_stock_mode_leaves_consul_alone(cluster):
+def test_stock_mode_gives_consul_no_value(cluster):
     cluster.use("stock")
-    before = cluster.recorded("arguments")
+    before = cluster.recorded("imports")
     functions, *_, got = cluster.each(
         ("sys.list_functions", "mine"),
         ("mine.update",),
@@ -147,9 +149,11 @@ def test_stock_mode_leaves_consul_alone(cluster):
         {},
         True,
     ]
-    ran = {line.split()[0] for line in cluster.recorded("arguments")[len(before) :]}
-    assert not ran & {"import", "delete"}
+    reports = [json.loads(line) for line in cluster.recorded("imports")[len(before) :] if line]
+    assert not any("value" in item for report in reports for item in report["functions"].values())
     assert cluster.mine.get("web1", "test.echo") == {}
+    cluster.use()
+    cluster.call("mine.update")
 
 
 def test_mirror_mode_writes_to_both_and_reads_the_master(cluster, mine, tmp_path):

@@ -20,14 +20,14 @@ _logging.shutdown_temp_handler()
 
 
 @pytest.fixture
-def make_node():
+def make_node(tmp_path):
     """Makes a minion, web1, whose `config.get` reads the given options. `functions` are its others."""
     from salt.utils.data import traverse_dict_and_list
 
     from consul_mine_salt.node import Node
 
     def make(functions=(), grains=(), pillar=(), **options):
-        opts = {"id": "web1", "file_client": "remote", **options}
+        opts = {"id": "web1", "file_client": "remote", "cachedir": str(tmp_path), **options}
 
         def option(key, default=None, **_):
             return traverse_dict_and_list(opts, key, default)

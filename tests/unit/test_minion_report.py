@@ -1,5 +1,7 @@
 """What a minion tells its agent."""
 
+import datetime
+
 import pytest
 
 from consul_mine_salt.errors import MineError
@@ -15,7 +17,9 @@ FUNCTIONS = {
 
 
 def report(node, name, complete=False):
-    return MinionReport.of(node, [Entry.from_send(name, (), {}).run(node)], complete, False).document
+    made = MinionReport(node, complete)
+    made.add(Entry.from_send(name, (), {}).run(node))
+    return made.document
 
 
 def test_pillar_may_be_a_list_beside_a_mapping_in_the_config(make_node):
@@ -55,11 +59,28 @@ def test_which_values_only_the_master_gets(make_node, name, config, restricted):
     assert ("restricted" in item, "value" in item) == (restricted, not restricted)
 
 
-def test_keys_that_a_released_agent_refuses_are_sent_only_when_set(make_node):
-    unset = report(make_node(FUNCTIONS, consul_mine={"remember": False, "master_only": []}), "test.arg")
-    assert set(unset) == {"complete", "clear", "functions"}
-    both = report(make_node(FUNCTIONS, consul_mine={"remember": True, "master_only": ["a*"]}), "test.arg")
-    assert (both["remember"], both["master_only"]) == (True, ["a*"])
+def test_the_options_go_with_each_report(make_node):
+    assert "remember" not in report(make_node(FUNCTIONS), "test.arg")
+    options = {"remember": False, "master_only": ["a*", "!ab"], "public_grains": ["shard"]}
+    assert options.items() <= report(make_node(FUNCTIONS, consul_mine=options), "test.arg").items()
+
+
+@pytest.mark.parametrize(
+    ("value", "told"),
+    [
+        ({"b": (1, 2.0), "a": None}, {"value": {"b": [1, 2.0], "a": None}}),
+        ([{443: "https"}], {"value": [{"443": "https"}], "inexact": True}),
+        (b"text", {"value": "text", "inexact": True}),
+        (datetime.date(2020, 1, 2), {"value": "2020-01-02", "inexact": True}),
+        (2**64, {"value": 2**64, "inexact": True}),
+        (b"\xff", {"restricted": True}),
+        (float("nan"), {"restricted": True}),
+        pytest.param("x" * 512 * 1024, {"restricted": True}, id="large"),
+    ],
+)
+def test_a_value_that_json_would_change_is_left_to_the_master(make_node, value, told):
+    item = report(make_node({"f": lambda: value}), "f")["functions"]["f"]
+    assert {key: item[key] for key in item.keys() - {"function", "args", "kwargs"}} == told
 
 
 @pytest.mark.parametrize("enabled", [True, False])

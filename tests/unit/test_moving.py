@@ -7,10 +7,7 @@ from dataclasses import replace
 import pytest
 from salt.utils.mine import wrap_acl_structure
 
-from consul_mine_salt import stock
-from consul_mine_salt.master.minions import Return
-from consul_mine_salt.moving import copying, verdict
-from consul_mine_salt.moving import minion as on_minion
+from consul_mine_salt.moving import verdict
 from consul_mine_salt.moving.fleet import Fleet, Minion, Options, Published, Reply
 
 MIRROR = Options("mirror", functions={"ips": "network.ip_addrs"})
@@ -81,7 +78,6 @@ PROBLEMS = {
     ),
     "grain lacking": (Fleet([minion(grains={"rack": 7})]), "grain rack", "refresh_grains"),
     "grain stale": (Fleet([minion(grains={"role": "db"})]), "grain role", "mine.update"),
-    "secret name": (Fleet([minion(mine={"join_token": "hidden"})]), "join_token", "master_only"),
     "secret key": (Fleet([minion(mine={"db": [{"password": "hidden"}]})]), "secrets", "allow_tgt"),
     "secret that only Consul has": (Fleet([minion(values={"api_token": "hidden"})]), "api_token", "accept"),
     "private key": (Fleet([minion(mine={"n": "hidden PRIVATE KEY"})]), "secrets", "accept"),
@@ -175,66 +171,3 @@ def test_every_finding_at_once_fits_a_screen_at_a_thousand_minions():
     assert len(result["problems"]) >= 12
     assert len(lines) <= 44 and len("".join(lines)) < 6000
     assert minions[-1].id in json.dumps(verdict.of(fleet, full=True))
-
-
-def test_the_plan_has_names_only_and_nothing_that_consul_has():
-    sent = {"motd": "hidden", "join": CLOSED, "api_token": "hidden", "kept": "hidden", "marked": CLOSED}
-    fleet = Fleet(
-        [minion(mine=sent, values={"kept": "newer"}, markers={"marked"}), minion("web2"), windows()],
-        Options(master_only=["*_token"]),
-    )
-    assert copying.plan(fleet) == {"web1": {"values": ["motd"], "markers": ["api_token", "join"]}}
-
-
-def test_the_summary_names_every_minion_that_was_left():
-    sent = {"motd": "hi"}
-    fleet = with_agentless(
-        *(minion(name, sent) for name in ("done", "refused", "broken", "vanished")),
-        replace(minion("silent", sent), reply=None),
-        replace(minion("plain", sent), reply=Reply()),
-        windows("bare"),
-        windows(),
-    )
-    returns = {
-        "done": Return({"copied": ["motd"], "not_listed": ["other"]}),
-        "refused": Return({"failed": ["motd: too odd"]}),
-        "broken": Return("ERROR: no agent is running", failed=True),
-    }
-    result = copying.summary(fleet, returns, ["motd", "mtod"], test=False)
-    assert sorted(result.pop("failed").values()) == ["bare", "broken", "plain", "refused"]
-    assert result == {
-        "copied": {"motd": "done"},
-        "not_listed": {"other": "done"},
-        "not_found": ["mtod"],
-        "unreached": ["vanished", "silent"],
-    }
-    assert not copying.is_complete(result)
-    assert copying.is_complete(copying.summary(with_agentless(minion(), windows()), {}, [], test=False))
-
-
-def test_a_minion_copies_nothing_over_what_its_agent_has(make_node, fake_program, monkeypatch, tmp_path):
-    status = json.dumps({"functions": {"newer": "ok", "refused": "denied", "defined": "pending"}})
-    fake_program(
-        "consul-mine-agent", f"[ $1 = import ] && exec cat >{tmp_path}/import\necho '{status}'\nexit 4"
-    )
-    monkeypatch.setattr(
-        stock, "ask_master", lambda _, question, __: {f: {"web1": f} for f in question.functions}
-    )
-    node = make_node(
-        mine_functions={"defined": [{"mine_function": "grains.get"}, "db"]},
-        consul_mine={"master_only": ["*_token"]},
-    )
-    values = ["newer", "refused", "defined", "listed", "unlisted", "api_token"]
-    plan = {"web1": {"values": values, "markers": ["join"]}}
-    outcome = on_minion.copy(node, plan, ["newer", "refused", "listed", "api_token", "join"], test=False)
-
-    assert outcome == {
-        "copied": ["defined", "listed"],
-        "marked": ["api_token", "join"],
-        "not_listed": ["unlisted"],
-        "failed": ["refused: the agent has it, and its token may not write it"],
-    }
-    imported = json.loads((tmp_path / "import").read_text())["functions"]
-    assert imported["defined"] == {"function": "grains.get", "args": ["db"], "kwargs": {}, "value": "defined"}
-    assert imported["join"] == {"function": "join", "restricted": True}
-    assert imported.keys() == {"defined", "listed", "api_token", "join"}

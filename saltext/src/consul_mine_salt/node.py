@@ -7,8 +7,10 @@ import logging
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import salt.config
 import salt.utils.data
 
 from consul_mine_salt import options
@@ -46,6 +48,17 @@ class Node:
     @property
     def is_masterless(self) -> bool:
         return not self.is_master and self.opts["file_client"] == "local"
+
+    @cached_property
+    def is_without_its_master(self) -> bool:
+        """True under `salt-call --local` on a minion that has a master, whose pillar is then unknown."""
+        if not self.is_masterless or not self.opts.get("local"):
+            return False
+        config = salt.config.minion_config(self.opts["conf_file"], minion_id=self.id, cache_minion_id=False)
+        if config["file_client"] == "local" or config["master_type"] == "disable":
+            return False
+        has_connected = Path(self.opts["pki_dir"], "minion_master.pub").exists()
+        return has_connected or bool(config["master"] != salt.config.DEFAULT_MINION_OPTS["master"])
 
     @cached_property
     def _sources(self) -> tuple[Mapping[str, Any], ...]:

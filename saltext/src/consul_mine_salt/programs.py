@@ -38,9 +38,11 @@ _CREDENTIALS = (
 )
 
 
-def tell_agent(node: Node, subcommand: str, *arguments: str, document: object = None) -> None:
+def tell_agent(
+    node: Node, subcommand: str, *arguments: str, document: object = None, timeout: float | None = None
+) -> None:
     """Returns once Consul has the change."""
-    run(node, AGENT, subcommand, arguments, "" if document is None else json.dumps(document))
+    run(node, AGENT, subcommand, arguments, "" if document is None else json.dumps(document), timeout=timeout)
 
 
 def locate(program: str) -> str:
@@ -85,13 +87,15 @@ def run(
     *,
     wait: float = 0,
     quiet: bool = False,
+    timeout: object = None,
 ) -> str:
     """A program's standard output. Raises ProgramFailed if it exits nonzero.
 
     `env` is laid over Salt's options. `wait` is the seconds that the arguments tell the program to
-    wait, which come on top of `consul_mine:timeout`. Its warnings are logged, unless `quiet`.
+    wait, which come on top of `timeout`, by default `consul_mine:timeout`. Its warnings are logged,
+    unless `quiet`.
     """
-    timeout = node.option("consul_mine:timeout")
+    timeout = timeout or node.option("consul_mine:timeout")
     seconds = _DEFAULT_TIMEOUT if timeout is None else options.seconds("consul_mine:timeout", timeout)
     flags = [] if timeout is None or subcommand in _WITHOUT_TIMEOUT_FLAG else [f"--timeout={timeout}"]
     try:

@@ -8,7 +8,8 @@ from typing import Any
 
 from salt.utils.mine import MINE_ITEM_ACL_ID
 
-from consul_mine_salt.publishing import definitions
+from consul_mine_salt.publishing import privacy
+from consul_mine_salt.publishing.entry import Entry
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,10 @@ class Fleet:
         """Whether Consul is to get only a marker of this name in the minion's mine."""
         options = minion.options or Options()
         globs = [*self.master.master_only, *options.master_only]
-        return has_allow_tgt(minion.mine[name]) or definitions.is_master_only(name, globs, options.functions)
+        return (
+            has_allow_tgt(minion.mine[name])
+            or privacy.Privacy(globs, options.functions.keys()).why_kept(Entry(name, name)) is not None
+        )
 
 
 def has_allow_tgt(entry: object) -> bool:

@@ -1,29 +1,32 @@
-"""A minion's `mine_functions`, and which of its names only the master may hold."""
+"""A minion's `mine_functions`."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
-from consul_mine_salt import options
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 
-# Salt's Docker module sends this unasked, with the environment of every container.
-_DOCKER = "docker.ps"
 # Lowest rank first. Asked for all at once, config.merge drops a list that meets a mapping.
 _SOURCES = ("pillar", "master", "opts")
 
 
 def configured(node: Node) -> dict[str, Any]:
     """A copy, since Salt strips allow_tgt from a definition as it parses it."""
-    merged: dict[str, Any] = {}
-    for source in _SOURCES:
-        others = {f"omit_{other}": True for other in _SOURCES if other != source}
-        merged.update(by_name(node.functions["config.merge"]("mine_functions", {}, **others)))
-    return copy.deepcopy(merged)
+    return copy.deepcopy({name: definition for layer in layers(node) for name, definition in layer.items()})
+
+
+def layers(node: Node) -> list[dict[str, Any]]:
+    """What each source defines, the lowest rank first."""
+    omissions = [{f"omit_{other}": True for other in _SOURCES if other != source} for source in _SOURCES]
+    return [by_name(node.functions["config.merge"]("mine_functions", {}, **omit)) for omit in omissions]
+
+
+def wanted(node: Node, mine_functions: object) -> dict[str, Any]:
+    """What `mine.update` runs, given its argument."""
+    return by_name(mine_functions) if mine_functions else configured(node)
 
 
 def by_name(mine_functions: object) -> dict[str, Any]:
@@ -40,13 +43,3 @@ def by_name(mine_functions: object) -> dict[str, Any]:
                 "give a mapping of names to their arguments, or a list of names and such mappings"
             )
     return definitions
-
-
-def master_only_globs(node: Node) -> list[str]:
-    return options.names("consul_mine:master_only", node.option("consul_mine:master_only"))
-
-
-def is_master_only(name: str, globs: list[str], defined: Mapping[str, Any]) -> bool:
-    if any(fnmatchcase(name, glob) for glob in globs):
-        return True
-    return name == _DOCKER and name not in defined and f"!{_DOCKER}" not in globs

@@ -1,4 +1,4 @@
-"""One name in a host's mine: the call behind it, and what each of the two stores is given."""
+"""One name in a host's mine: the call behind it, and its result."""
 
 from __future__ import annotations
 
@@ -14,15 +14,8 @@ import salt.utils.mine
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing import definitions
-from consul_mine_salt.publishing.values import plain
 
 log = logging.getLogger(__name__)
-
-# The agent runs these itself whenever an interface changes.
-NATIVE = frozenset(
-    f"network.{name}"
-    for name in ("ip_addrs", "ip_addrs6", "interfaces", "interface_ip", "get_hostname", "get_fqdn")
-)
 
 
 @dataclass(frozen=True)
@@ -35,6 +28,8 @@ class Entry:
     allow_tgt_type: str | None = None
     value: Any = None
     error: str | None = None
+    # Someone has said to publish it, so it is treated as if it were given to the agent itself.
+    as_given: bool = False
 
     @classmethod
     def from_definition(cls, name: str, definition: object) -> Entry:
@@ -66,9 +61,13 @@ class Entry:
     def _over(self, alias: Entry) -> Entry:
         """The alias's call, with any arguments of this one in place of its own."""
         acl = self if self.allow_tgt else alias
-        kwargs = {**alias.kwargs, **self.kwargs}
-        return Entry(
-            self.name, alias.function, self.args or alias.args, kwargs, acl.allow_tgt, acl.allow_tgt_type
+        return replace(
+            self,
+            function=alias.function,
+            args=self.args or alias.args,
+            kwargs={**alias.kwargs, **self.kwargs},
+            allow_tgt=acl.allow_tgt,
+            allow_tgt_type=acl.allow_tgt_type,
         )
 
     def _call(self, node: Node) -> Entry:
@@ -86,16 +85,3 @@ class Entry:
         if self.allow_tgt:
             return salt.utils.mine.wrap_acl_structure(self.value, self.allow_tgt, self.allow_tgt_type)
         return self.value
-
-    def for_agent(self, hand_over: bool, master_only: bool = False) -> dict[str, Any]:
-        """An item of the agent's `import`. With `hand_over`, a call that the agent can make is left to it."""
-        if self.allow_tgt or master_only:
-            return {"function": self.function, "restricted": True}
-        call: dict[str, Any] = {"function": self.function}
-        try:
-            call.update(args=plain(self.args), kwargs=plain(self.kwargs))
-            if hand_over and self.function in NATIVE:
-                return call
-            return {**call, "error": self.error} if self.error else {**call, "value": plain(self.value)}
-        except ValueError as error:
-            return {**call, "error": str(error)}

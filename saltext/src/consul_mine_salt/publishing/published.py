@@ -21,7 +21,7 @@ _RESTRICTED = {"restricted": True}
 
 def ensure(node: Node, entry: Entry, test: bool) -> str | None:
     """Publishes an entry that has been run. Gives "published" or "updated", or None for no change."""
-    # Consul's copy cannot be compared with a value that the agent filters or that has allow_tgt,
+    # Consul's copy cannot be compared with a value that the agent filters or the master keeps,
     # so the minion keeps a digest of what it last sent and what that became.
     receipt_key = f"consul_mine.present:{entry.name}"
     before = in_consul(node, entry.name)
@@ -57,4 +57,8 @@ def in_consul(node: Node, name: str) -> Mapping[str, Any] | None:
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(plain(parts), sort_keys=True).encode()).hexdigest()
+    try:
+        text = json.dumps(plain(parts))
+    except ValueError:
+        text = repr(parts)
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -22,9 +22,10 @@ class Status:
     failure: ProgramFailed | None
 
 
-def status(node: Node) -> Status:
+def status(node: Node, quiet: bool = False) -> Status:
     try:
-        current = Status(json.loads(programs.run(node, programs.AGENT, "status", ["--out=json"])), None)
+        printed = programs.run(node, programs.AGENT, "status", ["--out=json"], quiet=quiet)
+        current = Status(json.loads(printed), None)
     except ProgramFailed as failure:
         if not failure.output:
             raise

@@ -32,6 +32,17 @@ def plain(value: object) -> Any:
     raise ValueError(f"it holds {what}, which JSON cannot")
 
 
+def is_exact(value: object) -> bool:
+    """Whether `plain` gives what Salt's mine would. That too turns a tuple or a set into a list."""
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and is_exact(item) for key, item in value.items())
+    if isinstance(value, (list, tuple, Set)):
+        return all(map(is_exact, value))
+    if isinstance(value, int):
+        return -(2**63) <= value < 2**64
+    return value is None or isinstance(value, (str, float))
+
+
 def _key(key: object) -> str:
     text = plain(key)
     return text if isinstance(text, str) else json.dumps(text)

@@ -14,7 +14,7 @@ forget_replaced_modules()
 
 from consul_mine_salt import stock
 from consul_mine_salt.errors import retcode_on_failure
-from consul_mine_salt.moving import minion
+from consul_mine_salt.moving import copying, minion
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing import service, token
 from consul_mine_salt.publishing.entry import Entry
@@ -109,6 +109,8 @@ def send(name: str, *args: Any, **kwargs: Any) -> Any:
 def update(clear: bool = False, mine_functions: object = None) -> Any:
     """Publish this minion's grains, and its ``mine_functions`` from config and pillar.
 
+    Unlike ``mine.update``, it fails if one of them does, once it has published the others.
+
     clear
         First drop all that was sent or published from Salt before.
 
@@ -122,7 +124,7 @@ def update(clear: bool = False, mine_functions: object = None) -> Any:
         salt '*' consul_mine.update
     """
     with retcode_on_failure(__context__):
-        return Writer(_node()).update(clear, mine_functions)
+        return Writer(_node()).update(clear, mine_functions, strict=True)
 
 
 def delete(fun: str) -> Any:
@@ -267,7 +269,7 @@ def describe() -> dict[str, Any]:
         return minion.describe(_node())
 
 
-def copy(plan: dict[str, Any], names: list[str], test: bool = False) -> dict[str, list[str]]:
+def copy(plan: list[dict[str, list[str]]], names: list[str], test: bool = False) -> dict[str, list[str]]:
     """Give the agent what only Salt's mine holds of this minion. The runner of this name makes the plan.
 
     CLI Example:
@@ -277,4 +279,4 @@ def copy(plan: dict[str, Any], names: list[str], test: bool = False) -> dict[str
         salt-run consul_mine.copy
     """
     with retcode_on_failure(__context__):
-        return minion.copy(_node(), plan, names, test)
+        return copying.on_minion(_node(), plan, names, test)

@@ -32,6 +32,7 @@ try:
     from consul_mine_salt import stock
     from consul_mine_salt.errors import retcode_on_failure
     from consul_mine_salt.node import Mode, Node
+    from consul_mine_salt.publishing import gone_back
     from consul_mine_salt.publishing.entry import Entry
     from consul_mine_salt.publishing.write import Writer
     from consul_mine_salt.reading import agentless, read
@@ -96,13 +97,23 @@ def _writer(must_not_fail: bool = False) -> Writer | None:
     node = _node(must_not_fail)
     if node is None or agentless.is_this_minion(node):
         return None
+    if node.is_without_its_master:
+        log.warning("As in Salt, what `salt-call --local` writes to the mine stays on this minion")
+        return None
     return Writer(node, best_effort=must_not_fail or node.mode is Mode.MIRROR)
+
+
+def _follow(result: Any, function: str, *arguments: object) -> Any:
+    """Takes and returns the result of a write to Salt's own mine."""
+    if not _MISSING and result is not False:
+        gone_back.follow(Node(__opts__, __salt__, __context__, __grains__, __pillar__), function, *arguments)
+    return result
 
 
 def _write(function: str, *arguments: object) -> Any:
     writer = _writer()
     if writer is None:
-        return _salts_own()[function](*arguments)
+        return _follow(_salts_own()[function](*arguments), function, *arguments)
     with retcode_on_failure(__context__):
         return getattr(writer, function)(*arguments)
 
@@ -164,7 +175,7 @@ def send(name: str, *args: Any, **kwargs: Any) -> Any:
     """
     writer = _writer(must_not_fail=(name, args, kwargs) == _UNASKED)
     if writer is None:
-        return _salts_own()["send"](name, *args, **kwargs)
+        return _follow(_salts_own()["send"](name, *args, **kwargs), "send", name)
     with retcode_on_failure(__context__):
         return writer.send(Entry.from_send(name, args, kwargs).run(writer.node))
 

@@ -1,4 +1,7 @@
-"""Gives a minion the Consul token that ``salt-run consul_mine.grant`` made for it, as ``consul_mine:token``.
+"""Tells a minion what only the master knows.
+
+That is which functions the ``mine_get`` ACL gives to every minion, which names Salt's mine holds of
+this one, and, as ``consul_mine:token``, the Consul token that ``consul_mine.grant`` made for it.
 
 .. code-block:: yaml
 
@@ -10,6 +13,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from consul_mine_salt.publishing import from_master
 from consul_mine_salt.tokens import grants
 
 __opts__: dict[str, Any]
@@ -17,5 +21,7 @@ __opts__: dict[str, Any]
 
 def ext_pillar(minion_id: str, pillar: dict[str, Any], *_: object) -> dict[str, Any]:
     """`minion_id` is the id that the master authenticated. A grain could claim to be any other."""
-    token = grants.for_pillar(__opts__, minion_id)
-    return {"consul_mine": {"token": token, "from_master": {"token_is_granted": True}}} if token else {}
+    facts = from_master.for_pillar(__opts__, minion_id)
+    if token := grants.for_pillar(__opts__, minion_id):
+        return {"consul_mine": {"token": token, "from_master": {**facts, "token_is_granted": True}}}
+    return {"consul_mine": {"from_master": facts}}

@@ -193,6 +193,8 @@ def copy(
 ) -> dict[str, Any]:
     """Have each minion give its agent what only Salt's mine holds of it. No value is overwritten.
 
+    Readers then need not ask the master about that minion, but for the values that stay there.
+
     names
         Values to copy although no ``mine_functions`` defines them. Every reader of Consul will see them.
 
@@ -203,15 +205,8 @@ def copy(
         salt-run consul_mine.copy names=ca_cert test=True
     """
     with retcode_on_failure(__context__):
-        node, listed, test = _node(), options.names("names", names), options.boolean("test", test)
-        fleet = survey.fleet(node, *parse_target(tgt, tgt_type))
-        if not fleet.minions:
-            raise MineError(f"no minion matches {tgt!r}")
-        plan = copying.plan(fleet)
-        returns = minions.ask(
-            node, list(plan), "list", "consul_mine.copy", plan=plan, names=listed, test=test
-        )
-        result = copying.summary(fleet, returns, listed, test)
+        listed, test = options.names("names", names), options.boolean("test", test)
+        result = copying.on_master(_node(), *parse_target(tgt, tgt_type), listed, test)
     return result if copying.is_complete(result) else _failing(result)
 
 

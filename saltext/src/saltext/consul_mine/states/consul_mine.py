@@ -40,10 +40,14 @@ def present(
     kwargs: Mapping[str, Any] | None = None,
     allow_tgt: object = None,
     allow_tgt_type: str | None = None,
+    as_given: bool = False,
 ) -> dict[str, Any]:
     """Publish ``value``, or else the result of ``mine_function`` (by default ``name``).
 
     The function runs under ``test=True`` too, to see whether its result has changed.
+
+    A value that looks secret stays with the master, as with ``mine.send``. With ``as_given``, which
+    ``consul_mine.populate`` sets, it is published as ``consul-mine-agent send`` would.
 
     .. code-block:: yaml
 
@@ -58,7 +62,14 @@ def present(
         return _result(name, False, "args must be a list, and kwargs a mapping")
     node = _node()
     entry = Entry(
-        str(name), mine_function or name, args or (), kwargs or {}, allow_tgt, allow_tgt_type, value
+        str(name),
+        mine_function or name,
+        args or (),
+        kwargs or {},
+        allow_tgt,
+        allow_tgt_type,
+        value,
+        as_given=as_given,
     )
     if value is _NO_VALUE:
         entry = entry.run(node)
@@ -68,8 +79,6 @@ def present(
         change = published.ensure(node, entry, __opts__["test"])
     except MineError as error:
         return _result(name, False, str(error))
-    except ValueError as error:
-        return _result(name, False, f"{name} cannot go to Consul: {error}")
     return _changed(name, change) if change else _result(name, True, f"{name} is published")
 
 

@@ -1,0 +1,1 @@
+../../saltext/src/saltext/consul_mine/grains/consul_mine.py

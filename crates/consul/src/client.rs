@@ -125,6 +125,11 @@ impl Client {
         Some(self.staleness_ms.swap(0, Ordering::Relaxed)).filter(|ms| *ms > 0).map(Duration::from_millis)
     }
 
+    /// Whether Consul is on this machine, so that its limit on connections is not shared with other hosts.
+    pub fn is_local(&self) -> bool {
+        Url::parse(&self.shared.base_url).is_ok_and(|url| is_loopback(&url))
+    }
+
     pub fn address(&self) -> &str {
         &self.shared.address
     }

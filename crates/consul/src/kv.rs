@@ -17,6 +17,7 @@ pub struct Stored {
 /// Each call means what the one of the same name on [`Client`] means.
 #[allow(async_fn_in_trait, reason = "no caller needs its futures to be `Send`")]
 pub trait Kv {
+    fn is_local(&self) -> bool;
     fn allows_stale(&self) -> bool;
     async fn snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error>;
     async fn complete_snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error>;
@@ -70,6 +71,10 @@ fn decode(entry: Entry) -> Result<(String, Stored), Error> {
 }
 
 impl Kv for Client {
+    fn is_local(&self) -> bool {
+        self.is_local()
+    }
+
     fn allows_stale(&self) -> bool {
         self.allows_stale()
     }

@@ -28,12 +28,18 @@ pub struct Manifest {
     /// Those of them that are merely not listed in `public_grains`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub private_grains: Vec<String>,
+    /// The address of the host's default route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// Salt's mine holds no name of this host that its agent does not know.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub settled: bool,
     /// Names that the host has deleted, and that Salt's mine may still hold.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub deleted: BTreeSet<FunctionName>,
+    /// Names whose values only stand in until the minion reports. Salt's mine may have others.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub provisional: BTreeSet<FunctionName>,
     /// The copied grains and values are from before and after a change that takes several transactions.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub partial: bool,
@@ -87,7 +93,8 @@ impl Manifest {
 
     /// Whether only Salt's mine can tell if the host has a value of this name.
     pub fn master_may_have(&self, name: &FunctionName) -> bool {
-        !self.settled && !self.functions.contains_key(name) && !self.deleted.contains(name)
+        let is_known = self.functions.contains_key(name) || self.deleted.contains(name);
+        !self.settled && (!is_known || self.provisional.contains(name))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

@@ -31,12 +31,18 @@ pub struct HostRecord {
     /// Those of them that are merely not listed in `public_grains`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub private_grains: Vec<String>,
+    /// The address of the host's default route.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
     /// Salt's mine holds no name of this host that its agent does not know.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub settled: bool,
     /// Names that the host has deleted, and that Salt's mine may still hold.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub deleted: BTreeSet<FunctionName>,
+    /// Names whose values only stand in until the minion reports. Salt's mine may have others.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub provisional: BTreeSet<FunctionName>,
     #[serde(default, skip_serializing_if = "NoLongerPublished::is_empty")]
     pub no_longer_published: NoLongerPublished,
     /// When the host last came into default answers, in seconds since 1970.
@@ -113,7 +119,8 @@ impl HostRecord {
     /// Whether only Salt's mine can tell if the host serves a value of this name.
     pub fn master_may_have(&self, name: &FunctionName) -> bool {
         let is_known = self.functions.contains_key(name) || self.deleted.contains(name);
-        !self.settled && !is_known && self.out.is_none()
+        let is_served = self.out.is_none() && !self.unready_functions.contains(name);
+        is_served && !self.settled && (!is_known || self.provisional.contains(name))
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {

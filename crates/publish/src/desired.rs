@@ -36,10 +36,14 @@ pub struct Desired {
     /// All of them, also those that are not served at present.
     pub functions: BTreeMap<FunctionName, Function>,
     pub remember: Remember,
+    /// The address of the host's default route.
+    pub address: Option<String>,
     /// Salt's mine holds no name of this host beyond `functions` and `deleted`.
     pub settled: bool,
     /// Names that the host has deleted, and that Salt's mine may still hold.
     pub deleted: BTreeSet<FunctionName>,
+    /// Names whose values only stand in until the minion reports. Salt's mine may have others.
+    pub provisional: BTreeSet<FunctionName>,
     /// The record has as many of these names as fit in 1 KiB of each kind.
     pub no_longer_published: NoLongerPublished,
     /// The functions whose JSON form is not Salt's exact value. Each has a `restricted` marker beside its value.
@@ -79,7 +83,9 @@ impl Desired {
             functions: BTreeMap::new(),
             private_grains: Vec::new(),
             remember: Remember::default(),
+            address: None,
             settled: true,
+            provisional: BTreeSet::new(),
             inexact: BTreeSet::new(),
             no_longer_published: NoLongerPublished::default(),
             deleted: BTreeSet::new(),
@@ -97,10 +103,6 @@ impl Desired {
 
     pub fn index(&self) -> impl Iterator<Item = &Column> {
         self.index.iter().flatten()
-    }
-
-    pub(crate) fn needs_copies(&self) -> bool {
-        self.remember == Remember::Always || self.out.is_some() || !self.unready_functions.is_empty()
     }
 
     /// Whether default answers have this function.

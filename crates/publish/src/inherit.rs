@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_layout::{Column, FunctionName};
+use consul_mine_client::Stored;
+use consul_mine_layout::{Column, FunctionName, Remember};
 
 use crate::key::{self, Key, Observed};
-use crate::sessions::OwnSessions;
-use crate::{Bytes, Content, Desired, Identity, Stored};
+use crate::lease::OwnSessions;
+use crate::{Bytes, Content, Desired, Identity};
 
 /// A value is noted the first time that it is seen, so it outlasts a lost session and a wipe.
 #[derive(Default)]
@@ -41,15 +42,12 @@ impl Inherited {
             }
             let counts = manifest.as_ref().is_some_and(|manifest| manifest.names(&column));
             let copy = observed.get(&Key::Copy(column))?;
-            let is_kept =
-                counts && ((desired.remember == consul_mine_layout::Remember::Always) || is_held(copy));
+            let is_kept = counts && (desired.remember != Remember::Never || is_held(copy));
             is_kept.then(|| LastValue { value: copy.value.clone(), may_be_live: is_held(copy) })
         };
         let pending = desired.functions.iter().filter(|(_, function)| function.content == Content::Pending);
         let values = pending.filter_map(|(name, _)| {
-            let known = self.get(name).filter(|last| {
-                last.may_be_live || (desired.remember == consul_mine_layout::Remember::Always)
-            });
+            let known = self.get(name).filter(|last| last.may_be_live || desired.remember != Remember::Never);
             Some((name.clone(), known.cloned().or_else(|| find(name))?))
         });
         self.0 = values.collect();

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use consul_mine_client::SessionId;
-use consul_mine_layout::{Column, FunctionName, HostRecord, Lasting, Manifest};
+use consul_mine_client::{SessionId, Stored};
+use consul_mine_layout::{Column, FunctionName, HostRecord, Lasting, Manifest, index};
 
-use crate::{Desired, Identity, Stored};
+use crate::{Desired, Identity};
 
 /// Keys are read and written in this order.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
     Record,
     Manifest,
-    /// The only one that the host never writes.
+    /// The host writes it only to put it back after a restore.
     Eviction,
     Copy(Column),
     Live(Column),
@@ -39,10 +39,7 @@ impl Key {
 
     /// The hint that repeats an index key.
     pub fn hint(column: &Column) -> Option<Self> {
-        match column {
-            Column::Index(fact) => Some(Self::Hint(fact.clone())),
-            _ => None,
-        }
+        index::hint(column).map(|fact| Self::Hint(fact.to_owned()))
     }
 
     /// The function whose value or marker this key holds.
@@ -75,16 +72,11 @@ pub fn in_use(desired: &Desired) -> BTreeSet<Key> {
     let functions = desired.functions.iter().map(|(name, function)| function.content.column(name));
     let markers = desired.inexact.iter().cloned().map(Column::Restricted);
     let values: Vec<_> = functions.chain(markers).chain([Column::Grains]).collect();
-    let mut keys = BTreeSet::from([Key::Record, Key::Live(Column::Unindexed)]);
+    let mut keys = BTreeSet::from([Key::Record, Key::Manifest, Key::Unhinted]);
+    keys.extend([Column::Unindexed, Column::Settled, Column::Returned].map(Key::Live));
     keys.extend(values.iter().chain(desired.index()).cloned().map(Key::Live));
-    if desired.needs_copies() {
-        keys.insert(Key::Manifest);
-        keys.extend(values.into_iter().map(Key::Copy));
-    }
-    if desired.remember == consul_mine_layout::Remember::Always {
-        keys.insert(Key::Unhinted);
-        keys.extend(desired.index().filter_map(Key::hint));
-    }
+    keys.extend(values.into_iter().map(Key::Copy));
+    keys.extend(desired.index().filter_map(Key::hint));
     keys
 }
 

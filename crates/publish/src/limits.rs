@@ -14,6 +14,9 @@ const MAX_NAME_BYTES: usize = 24 * 1024;
 /// For the list of withheld grains.
 const MAX_WITHHELD_BYTES: usize = 8 * 1024;
 
+/// For each list of what a host no longer publishes.
+const MAX_LISTED_BYTES: usize = 1024;
+
 /// Whether one host may have functions of all these names.
 pub fn check_names<'a>(names: impl IntoIterator<Item = &'a FunctionName>) -> Result<(), String> {
     let names: BTreeSet<_> = names.into_iter().collect();
@@ -44,4 +47,14 @@ pub(crate) fn fit_withheld(paths: &[String]) -> Result<Vec<String>, String> {
         Some(paths) => Ok(paths.into_iter().map(str::to_owned).collect()),
         None => Err(format!("the names of the secret ones take over {MAX_WITHHELD_BYTES} bytes (8 KiB)")),
     }
+}
+
+/// As many of the names as a record has room for.
+pub(crate) fn fit_listed(names: &[String]) -> Vec<String> {
+    let mut bytes = 0;
+    let fits = |name: &&String| {
+        bytes += json!(name).to_string().len();
+        bytes <= MAX_LISTED_BYTES
+    };
+    names.iter().take_while(fits).cloned().collect()
 }

@@ -3,48 +3,72 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use consul_mine_client::Error;
+use consul_mine_client::{Error, Kv};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use crate::keys::Keys;
-use crate::lease::Lease;
+use crate::host_keys::HostKeys;
+use crate::lease::{Lease, Session};
 use crate::report::Reporter;
-use crate::round::Rounds;
+use crate::round::{Eviction, Mark, Rounds, Trust};
 use crate::schedule::{End, Schedule, until};
-use crate::{Event, Heartbeat, Identity, Order, Publication, Report, SavedSessions, Store};
+use crate::{Event, Heartbeat, Identity, Order, Publication, Report, SavedSessions};
 
 /// How often an evicted host looks whether its mark is still there.
 const EVICTION_POLL: Duration = Duration::from_secs(2);
+/// A session that ends sooner is not followed by the next at once.
+const SHORT_SESSION: Duration = Duration::from_secs(1);
 const BEAT: Duration = Duration::from_secs(1);
 
-pub struct Publisher<S> {
-    lease: Lease<S>,
+pub struct Publisher<K> {
+    lease: Lease<K>,
     schedule: Schedule,
-    rounds: Rounds<S>,
+    rounds: Rounds<K>,
     orders: watch::Receiver<Order>,
     reporter: Reporter,
     heartbeat: Option<Heartbeat>,
 }
 
-impl<S: Store + Clone> Publisher<S> {
+impl<K: Kv + Clone> Publisher<K> {
     /// `seed` decides the jitter.
     pub fn new(
-        store: S,
+        kv: K,
         identity: Identity,
         orders: watch::Receiver<Order>,
         sessions: SavedSessions,
         seed: u64,
     ) -> Self {
-        let (mut rng, reporter) = (fastrand::Rng::with_seed(seed), Reporter::default());
+        Self::reporting_to(watch::Sender::default(), kv, identity, orders, sessions, seed)
+    }
+
+    /// Like [`Self::new`], for a caller whose reports outlast one publisher.
+    pub fn reporting_to(
+        reports: watch::Sender<Report>,
+        kv: K,
+        identity: Identity,
+        orders: watch::Receiver<Order>,
+        sessions: SavedSessions,
+        seed: u64,
+    ) -> Self {
+        let (mut rng, reporter) = (fastrand::Rng::with_seed(seed), Reporter::new(reports));
         Self {
-            lease: Lease::new(store.clone(), identity.session_spec(), sessions, reporter.clone(), rng.fork()),
+            lease: Lease::new(kv.clone(), identity.clone(), sessions, reporter.clone(), rng.fork()),
             schedule: Schedule::new(identity.ttl, orders.clone(), reporter.clone(), rng),
-            rounds: Rounds::new(Keys { store, identity }, reporter.clone()),
+            rounds: Rounds::new(HostKeys { kv, identity }, reporter.clone()),
             orders,
             reporter,
             heartbeat: None,
         }
+    }
+
+    /// Keeps the host from waiting on its record, as it does on a local Consul. For many hosts on one machine.
+    pub fn hold_no_connection(&mut self) {
+        self.rounds.waits = false;
+    }
+
+    /// Starts where the last process left off, whose report had [`Report::eviction_undone`].
+    pub fn resume_undone_eviction(&mut self) {
+        self.reporter.update(|report| report.eviction_undone = true);
     }
 
     /// Has each renewal wait until `main_loop` has beaten since the last one, and `own` beat every second
@@ -86,36 +110,50 @@ impl<S: Store + Clone> Publisher<S> {
         }
     }
 
-    /// Takes the host out of default answers at once. One that remembers is then stopped, rather than down.
+    /// Takes the host out of default answers at once. One that is remembered is then stopped, rather than down.
     pub async fn withdraw(&mut self) -> Result<(), Error> {
         self.reporter.update(Report::unpublish);
-        let Some(sessions) = self.lease.sessions.own() else { return Ok(()) };
+        let Some(sessions) = self.lease.sessions() else { return Ok(()) };
         // Leaving matters more than saying why. A host that cannot record its stop counts as down.
         let _ = self.rounds.record_stop(&sessions).await;
-        self.lease.release(self.rounds.holder()).await
+        let holder = self.rounds.holder().cloned();
+        self.rounds.start_afresh();
+        self.lease.release(holder.as_ref()).await
     }
 
     async fn publish(&mut self) -> Infallible {
+        self.rounds.distrust(Trust::Outdated);
+        if self.reports().borrow().eviction_undone {
+            self.stay_evicted(Eviction::default()).await;
+        }
         let mut may_adopt = true;
         loop {
-            let sessions = self.lease.acquire(may_adopt).await;
+            let (sessions, started) = (self.lease.acquire(may_adopt).await, Instant::now());
             let end = tokio::select! {
                 biased;
-                () = self.lease.keep(&sessions.current) => End::Gone,
+                session = self.lease.keep(&sessions.current) => {
+                    self.rounds.distrust(Trust::Outdated);
+                    if session == Session::Gone { End::Gone } else { End::Moved }
+                }
                 end = self.schedule.follow(&mut self.rounds, &sessions) => end,
             };
-            may_adopt = end == End::Gone;
+            may_adopt = matches!(end, End::MayBeGone | End::Moved);
             match end {
-                End::Gone => self.note_lost_session(),
-                End::Evicted => self.stay_evicted().await,
-                End::ToBeReplaced => {}
+                End::Gone | End::MayBeGone => self.note_lost_session(),
+                End::Evicted => {
+                    let eviction = self.rounds.eviction();
+                    self.stay_evicted(eviction).await;
+                }
+                End::Moved | End::ToBeReplaced => {}
             }
-            self.lease.pause().await;
+            if started.elapsed() < SHORT_SESSION {
+                self.lease.pause().await;
+            }
         }
     }
 
     fn note_lost_session(&mut self) {
-        self.lease.sessions.forget_old();
+        self.lease.forget_old_sessions();
         self.reporter.tell(Event::SessionLost);
         self.reporter.update(|report| {
             report.unpublish();
@@ -123,28 +161,36 @@ impl<S: Store + Clone> Publisher<S> {
         });
     }
 
-    /// Deletes what the host has, and returns when its mark is gone.
-    async fn stay_evicted(&mut self) {
+    /// Deletes what the host has, and returns when its mark is lifted.
+    async fn stay_evicted(&mut self, mut eviction: Eviction) {
         self.reporter.update(|report| {
             (report.publication, report.confirmed) = (Publication::Evicted, None);
             (report.lease_error, report.keys_error) = (None, None);
         });
-        let mut has_left = false;
+        let (mut has_left, mut had_keys) = (false, true);
         loop {
             if !has_left {
-                has_left = self.leave_nothing().await.is_ok();
+                has_left = self.leave_nothing().await == Ok(true);
+            }
+            // An error lifts nothing. The token of an evicted host is often revoked.
+            if let Ok((mark, has_keys)) = self.rounds.look_at(&mut eviction).await {
+                self.reporter.update(|report| report.eviction_undone = mark == Mark::Lost);
+                if mark == Mark::Lifted {
+                    self.reporter.tell(Event::EvictionLifted);
+                    self.reporter.update(Report::unpublish);
+                    return self.rounds.start_afresh();
+                }
+                // A restore has brought them back.
+                if !std::mem::replace(&mut had_keys, has_keys) && has_keys {
+                    has_left = false;
+                    continue;
+                }
             }
             sleep(EVICTION_POLL).await;
-            // An error lifts nothing. The token of an evicted host is often revoked.
-            if self.rounds.keys.is_evicted().await == Ok(false) {
-                self.reporter.tell(Event::EvictionLifted);
-                self.reporter.update(Report::unpublish);
-                return;
-            }
         }
     }
 
-    async fn leave_nothing(&mut self) -> Result<(), Error> {
+    async fn leave_nothing(&mut self) -> Result<bool, Error> {
         self.lease.release(self.rounds.holder()).await?;
         self.rounds.erase_lasting_keys().await
     }

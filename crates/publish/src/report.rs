@@ -22,6 +22,13 @@ pub struct Report {
     pub missing_rules: Vec<String>,
     /// The token may not write the host's hints. It is remembered all the same, and slower to find.
     pub hints_denied: bool,
+    /// The node that its session belongs to. `None` is the Consul client's, or that it has no session yet.
+    pub session_node: Option<String>,
+    /// The ACL rules that the token lacks, so that the session ends whenever the Consul client leaves.
+    pub node_rules: Vec<String>,
+    /// A restore or a wipe took the host's eviction mark, and the token may not write it. The host stays out
+    /// until it is evicted again, and that is lifted.
+    pub eviction_undone: bool,
     /// Why the last try to create or renew the session failed, if it did.
     pub lease_error: Option<Error>,
     /// Why the last try to read or write the keys failed, if it did.
@@ -99,13 +106,18 @@ impl Report {
 }
 
 /// Where the parts of a publisher note their progress. Clones share one report.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Reporter {
     report: watch::Sender<Report>,
     events: Arc<OnceLock<mpsc::UnboundedSender<Event>>>,
 }
 
 impl Reporter {
+    pub fn new(report: watch::Sender<Report>) -> Self {
+        report.send_replace(Report::default());
+        Self { report, events: Arc::default() }
+    }
+
     pub fn reports(&self) -> watch::Receiver<Report> {
         self.report.subscribe()
     }
@@ -116,10 +128,6 @@ impl Reporter {
 
     pub fn state(&self) -> Publication {
         self.report.borrow().state()
-    }
-
-    pub fn confirmed(&self) -> Option<u64> {
-        self.report.borrow().confirmed
     }
 
     /// Wakes those who watch the report only if it changes.

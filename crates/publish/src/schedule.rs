@@ -1,32 +1,44 @@
-//! When to bring the keys in line: on each order, after a failure, and now and then to repair them.
+//! When to bring the keys in line: on each order, after a failure, at a sign of loss, and now and then.
 
 use std::time::Duration;
 
-use consul_mine_client::Error;
+use consul_mine_client::{Error, Kv};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::lease::OwnSessions;
 use crate::report::Reporter;
 use crate::round::{Outcome, Rounds, Trust};
-use crate::sessions::OwnSessions;
-use crate::{Order, Publication, Store, lease};
+use crate::{Order, Publication, lease};
 
 /// How often the keys are read back, in milliseconds. Damage has to be repaired within a minute.
 const READ_BACK_EVERY: std::ops::Range<u64> = 40_000..50_000;
 /// How often a host that waits for its id looks whether it is free.
 const DUPLICATE_POLL: Duration = Duration::from_secs(1);
+/// Some versions of Consul cut a reply off after 30 s.
+const WAIT: Duration = Duration::from_secs(25);
+/// A whole fleet is woken at once. Spread over this long, its first host is back sooner, and shows the refill.
+const SPREAD: Duration = Duration::from_millis(400);
 
 pub struct Schedule {
     ttl: Duration,
     orders: watch::Receiver<Order>,
     reporter: Reporter,
     rng: fastrand::Rng,
+    /// How long to hold off before the next wait. It grows while waits end at once, as behind some proxies.
+    rest: Duration,
+    /// The last revision for which the keys were to be read back.
+    revision: Option<u64>,
 }
 
 /// Why a session is of no more use.
 #[derive(PartialEq)]
 pub enum End {
     Gone,
+    /// A write named a session that is gone, which may be another one.
+    MayBeGone,
+    /// It has a successor on another node.
+    Moved,
     ToBeReplaced,
     Evicted,
 }
@@ -38,18 +50,19 @@ impl Schedule {
         reporter: Reporter,
         rng: fastrand::Rng,
     ) -> Self {
-        Self { ttl, orders, reporter, rng }
+        Self { ttl, orders, reporter, rng, rest: Duration::ZERO, revision: None }
     }
 
     /// Follows the orders for as long as the current session is of use.
-    pub async fn follow(&mut self, rounds: &mut Rounds<impl Store>, sessions: &OwnSessions) -> End {
-        let mut backoff = lease::backoff(self.ttl);
+    pub async fn follow(&mut self, rounds: &mut Rounds<impl Kv>, sessions: &OwnSessions) -> End {
+        let mut backoff = lease::backoff(self.ttl, rounds.keys.kv.is_local());
         let mut next_read_back = self.next_read_back();
-        rounds.distrust(Trust::Outdated);
         loop {
             let order = self.orders.borrow().clone();
             let Some(desired) = &order.desired else { return std::future::pending().await };
-            if Instant::now() >= next_read_back || self.reporter.confirmed() != Some(order.revision) {
+            if self.revision.replace(order.revision) != Some(order.revision)
+                || Instant::now() >= next_read_back
+            {
                 rounds.distrust(Trust::Aging);
                 next_read_back = self.next_read_back();
             }
@@ -58,16 +71,20 @@ impl Schedule {
                 Ok(Outcome::Duplicate) => Ok(Publication::Duplicate),
                 Ok(Outcome::Evicted) => return End::Evicted,
                 Ok(Outcome::NeedsNewSession) => return End::ToBeReplaced,
-                Err(error) if error.is_session_gone() => return End::Gone,
+                Ok(Outcome::SessionGone) => return End::Gone,
+                Err(error) if error.is_session_gone() => return End::MayBeGone,
                 Err(error) => Err(error),
             };
             self.report(&outcome, order.revision);
             if outcome == Ok(Publication::Published) {
                 backoff.reset();
+                let due = rounds.next_due().map_or(next_read_back, |due| due.min(next_read_back));
+                let mut orders = self.orders.clone();
                 tokio::select! {
                     biased;
-                    () = until(&mut self.orders, |new| *new != order) => {}
-                    () = sleep_until(next_read_back) => {}
+                    () = until(&mut orders, |new| *new != order) => {}
+                    () = sleep_until(due) => {}
+                    () = self.until_disturbed(rounds) => rounds.distrust(Trust::Aging),
                 }
             } else {
                 let delay = if outcome.is_ok() { DUPLICATE_POLL } else { backoff.next(self.rng.f64()) };
@@ -79,6 +96,31 @@ impl Schedule {
                 }
             }
         }
+    }
+
+    /// Returns at a sign that Consul has lost the host's keys, or rolled them back. A wait shows that at once,
+    /// but holds a connection, and Consul takes only 200 from one address.
+    async fn until_disturbed(&mut self, rounds: &Rounds<impl Kv>) {
+        if !rounds.waits {
+            loop {
+                sleep(self.ttl.mul_f64(0.4 + 0.1 * self.rng.f64())).await;
+                if rounds.last_write_stands().await != Ok(true) {
+                    return;
+                }
+            }
+        }
+        if !self.rest.is_zero() {
+            sleep(self.rest).await;
+            if rounds.last_write_stands().await != Ok(true) {
+                return;
+            }
+        }
+        let (rest, started) = (std::mem::take(&mut self.rest), Instant::now());
+        while rounds.record_stays(WAIT).await == Ok(true) {}
+        if started.elapsed() < SPREAD {
+            self.rest = (rest * 2).clamp(SPREAD / 4, self.ttl / 2);
+        }
+        sleep(SPREAD.mul_f64(self.rng.f64())).await;
     }
 
     fn next_read_back(&mut self) -> Instant {

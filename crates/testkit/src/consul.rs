@@ -133,11 +133,10 @@ impl Consul {
         luck
     }
 
-    /// A write of one key outside a transaction. Consul offers no check of the record on it, so one that
-    /// arrives late is a limit, not a case.
-    async fn put_alone(&self, ops: &[Op<'_>]) -> Result<bool, Error> {
+    /// A write of one key outside a transaction.
+    async fn put_alone(&self, may_be_late: bool, ops: &[Op<'_>]) -> Result<bool, Error> {
         let ops: Vec<_> = ops.iter().map(OwnedOp::from).collect();
-        self.call(false, |world| match world.apply(ops) {
+        self.call(may_be_late, |world| match world.apply(ops) {
             Err(Error::RolledBack(errors)) if errors[0].is_denied() => Err(denied("writing a key")),
             Err(error) if error.is_session_gone() => Err(error),
             outcome => Ok(outcome.is_ok()),
@@ -175,6 +174,10 @@ fn list(world: &World, prefix: &str, separator: Option<char>) -> Vec<String> {
 }
 
 impl Kv for Consul {
+    fn is_local(&self) -> bool {
+        !self.world.borrow().is_remote
+    }
+
     fn allows_stale(&self) -> bool {
         false
     }
@@ -262,11 +265,12 @@ impl Kv for Consul {
     }
 
     async fn acquire(&self, key: &str, value: &[u8], flags: u64, session: &SessionId) -> Result<bool, Error> {
-        self.put_alone(&[Op::Lock { key, value, flags, session }]).await
+        let may_be_late = self.world().acquires_may_be_late;
+        self.put_alone(may_be_late, &[Op::Lock { key, value, flags, session }]).await
     }
 
     async fn replace(&self, key: &str, value: &[u8], flags: u64, index: Option<u64>) -> Result<bool, Error> {
-        self.put_alone(&[Op::Check { key, index }, Op::Set { key, value, flags }]).await
+        self.put_alone(true, &[Op::Check { key, index }, Op::Set { key, value, flags }]).await
     }
 
     async fn create_session(&self, spec: &SessionSpec) -> Result<SessionId, Error> {
@@ -277,6 +281,7 @@ impl Kv for Consul {
     async fn renew_session(&self, id: &SessionId) -> Result<bool, Error> {
         let id = id.clone();
         self.call(false, move |world| {
+            world.check_session(&id)?;
             Ok(!world.is_starting && world.data.sessions.get_mut(&id).map(Session::renew).is_some())
         })
         .await
@@ -291,6 +296,7 @@ impl Kv for Consul {
     async fn destroy_session(&self, id: &SessionId) -> Result<(), Error> {
         let id = id.clone();
         self.call(false, move |world| {
+            world.check_session(&id)?;
             world.end_sessions(|other, _| *other == id);
             Ok(())
         })

@@ -59,7 +59,10 @@ pub(crate) fn check_size(ops: &[OwnedOp]) -> Result<(), Error> {
 impl World {
     /// Returns each key that was written, with its index.
     pub(crate) fn apply(&mut self, ops: Vec<OwnedOp>) -> Result<Vec<(String, u64)>, Error> {
-        let denied = ops.iter().enumerate().filter(|(_, op)| !self.may_touch(&op.key));
+        let denied = ops
+            .iter()
+            .enumerate()
+            .filter(|(_, op)| !self.may_touch(&op.key) || self.read_only.contains(&op.key));
         let denied: Vec<_> = denied.map(|(op, _)| OpError { op, what: "Permission denied".into() }).collect();
         if !denied.is_empty() {
             return Err(Error::RolledBack(denied));

@@ -57,10 +57,16 @@ pub struct World {
     pub rng: fastrand::Rng,
     /// The token may neither read nor write the keys that start with one of these.
     pub denied: Vec<String>,
+    /// The token may read these keys, and not write them.
+    pub read_only: Vec<String>,
     /// The token may neither register these nodes, nor have sessions on them.
     pub denied_nodes: Vec<String>,
     /// As a server does that has just restarted, it answers 404 to every renewal.
     pub is_starting: bool,
+    /// It is on another machine than its caller.
+    pub is_remote: bool,
+    /// In a storm, an `acquire` can arrive late too. No check can stop one, so this is not the rule.
+    pub acquires_may_be_late: bool,
     /// Shortens the values that a snapshot has to encode, where a test's large ones would only take long.
     pub abridge: Option<Abridge>,
 
@@ -185,6 +191,10 @@ impl World {
 
     pub(crate) fn check_node(&self, name: &str) -> Result<(), Error> {
         if self.denied_nodes.iter().any(|denied| denied == name) { Err(denied(name)) } else { Ok(()) }
+    }
+
+    pub(crate) fn check_session(&self, id: &SessionId) -> Result<(), Error> {
+        self.data.sessions.get(id).map_or(Ok(()), |session| self.check_node(&session.info.node))
     }
 
     pub(crate) fn check_key(&self, key: &str) -> Result<(), Error> {

@@ -22,7 +22,7 @@ pub struct Host {
 
 impl Host {
     /// The host does nothing until it is given something to publish.
-    pub fn start(client: &Client, identity: Identity, seed: u64) -> Self {
+    pub fn start(client: &Client, identity: Identity, seed: u64, may_wait: bool) -> Self {
         let (orders, session) = (watch::Sender::default(), Arc::new(Mutex::new(None)));
         let latest = session.clone();
         let save = move |known: &[KnownSession]| {
@@ -30,6 +30,9 @@ impl Host {
         };
         let sessions = SavedSessions { known: Vec::new(), save: Box::new(save) };
         let mut publisher = Publisher::new(client.clone(), identity, orders.subscribe(), sessions, seed);
+        if !may_wait {
+            publisher.hold_no_connection();
+        }
         let reports = publisher.reports();
         let (running, ended) = oneshot::channel();
         let task = tokio::spawn(async move {

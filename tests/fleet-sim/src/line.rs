@@ -34,6 +34,7 @@ pub struct Line {
     #[serde(default)]
     private_grains: Vec<String>,
     settled: Option<bool>,
+    address: Option<String>,
     #[serde(default)]
     deleted: BTreeSet<FunctionName>,
 }
@@ -74,6 +75,7 @@ impl Line {
         };
         desired.remember = self.remember.or(remember.then_some(true)).into();
         desired.set_private_grains(&self.private_grains);
+        desired.address.clone_from(&self.address);
         desired.settled = self.settled.unwrap_or(true);
         desired.deleted.clone_from(&self.deleted);
         desired.unready_functions.clone_from(&self.unready_functions);

@@ -23,17 +23,20 @@ use tokio::task::JoinSet;
 
 /// Hosts that publish for the first time at once. More would only queue in front of the renewals.
 const STARTING_AT_ONCE: usize = 32;
+/// Hosts that wait on their records. Each holds a connection, and Consul takes 200 from one address.
+const WAITING_HOSTS: u64 = 100;
+const REQUESTS_AT_ONCE: usize = 32;
 
 /// Publishes each {"id", "grains", "mine"} line of FILE, prints `ready`, and renews until it is stopped.
 ///
-/// A line may also have "state" (up, drained, unready, stopped or down), "reason", "remember" and "settled",
+/// A line may also have "state" (up, drained, unready, stopped or down), "reason", "address", "remember" and "settled",
 /// and the lists "restricted", "failing", "deleted", "unready_functions", "withheld_grains" and "private_grains".
 #[derive(Parser)]
 struct Args {
     file: PathBuf,
     #[arg(long, default_value = "15s", value_parser = parse_duration)]
     ttl: Duration,
-    /// Keep copies that outlive the sessions
+    /// Keep copies until a host is forgotten, and not just for two days
     #[arg(long)]
     remember: bool,
     /// Once ready, take more lines from standard input. Each replaces or adds a host, and is answered
@@ -67,7 +70,8 @@ async fn run(args: Args) -> Result<(), Failure> {
     let file = File::open(&args.file).map_err(|error| in_file(error.to_string()))?;
     let first =
         read_changes(BufReader::new(file), args.remember).collect::<Result<_, _>>().map_err(in_file)?;
-    let client = Client::new(&args.connection.settings(&Settings::default())?, Duration::from_secs(10))?;
+    let client = Client::new(&args.connection.settings(&Settings::default())?, Duration::from_secs(10))?
+        .with_requests_at_once(REQUESTS_AT_ONCE);
     let mut fleet = Fleet { args, client, hosts: BTreeMap::new(), started: 0 };
     fleet.apply(first).await?;
 
@@ -138,7 +142,7 @@ impl Fleet {
         let identity =
             Identity { prefix, id: id.clone(), ttl: self.args.ttl, node: None, machine: id.to_string() };
         self.started += 1;
-        Host::start(&self.client, identity, self.started)
+        Host::start(&self.client, identity, self.started, self.started <= WAITING_HOSTS)
     }
 }
 

@@ -1,10 +1,10 @@
 //! What a plan is made of.
 
-use consul_mine_client::SessionId;
+use consul_mine_client::{SessionId, Stored};
 use consul_mine_layout::FORMAT;
 
+use crate::Bytes;
 use crate::key::{Key, Observed};
-use crate::{Bytes, Stored};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
@@ -26,10 +26,18 @@ pub enum Change {
 pub struct Put {
     pub key: Key,
     pub value: Bytes,
-    /// `None` for a key that is to outlive the session.
+    /// `None` for a key that is to stay until it is deleted.
     pub session: Option<SessionId>,
     /// The wrong session holds the key, and no write but a deletion takes it away.
     pub deletes_first: bool,
+}
+
+impl Write {
+    /// The key of a write that Consul cannot make depend on anything, so that no fence stops it.
+    pub fn unchecked_key(&self, observed: &Observed) -> Option<Key> {
+        let Self::Alone(put) = self else { return None };
+        put.locks_with(observed).map(|_| put.key.clone())
+    }
 }
 
 impl Put {
@@ -37,6 +45,12 @@ impl Put {
         let holder = observed.get(key).and_then(|stored| stored.session.as_ref());
         let deletes_first = holder.is_some() && holder != session;
         Self { key: key.clone(), value, session: session.cloned(), deletes_first }
+    }
+
+    /// The session that is to hold the key, and does not yet.
+    pub fn locks_with(&self, observed: &Observed) -> Option<&SessionId> {
+        let holder = observed.get(&self.key).and_then(|stored| stored.session.as_ref());
+        self.session.as_ref().filter(|session| Some(*session) != holder)
     }
 
     /// Whether the key is like this already.

@@ -23,7 +23,7 @@ pub struct Goal<'a> {
 impl<'a> Goal<'a> {
     pub fn new(situation: &'a Situation<'a>) -> Self {
         let Situation { desired, denied, .. } = situation;
-        let keeps_copies = desired.needs_copies() && !denied.iter().any(Key::is_needed_for_copies);
+        let keeps_copies = !denied.iter().any(Key::is_needed_for_copies);
         let mut goal = Self {
             situation,
             keys: BTreeMap::new(),
@@ -34,7 +34,8 @@ impl<'a> Goal<'a> {
         goal.add_value(Column::Grains, desired.grains.clone(), desired.out.is_none());
         goal.add_functions();
         goal.add_index();
-        if goal.is_remembered() {
+        goal.add_markers();
+        if keeps_copies {
             goal.add_hints();
         }
         goal.counted = goal.find_counted();
@@ -82,6 +83,15 @@ impl<'a> Goal<'a> {
         }
     }
 
+    /// Readers can do without these, so a token need not allow them.
+    fn add_markers(&mut self) {
+        let Situation { desired, returned, denied, .. } = self.situation;
+        let settled = desired.settled.then(|| (Column::Settled, Bytes::default()));
+        let returned = returned.map(|(marker, _)| (Column::Returned, marker.to_bytes().into()));
+        let markers = settled.into_iter().chain(returned).map(|(column, value)| (Key::Live(column), value));
+        self.keys.extend(markers.filter(|(key, _)| !denied.contains(key)));
+    }
+
     fn add_hints(&mut self) {
         let Situation { desired, denied, .. } = self.situation;
         let hints: Vec<_> = desired.index().filter_map(Key::hint).collect();
@@ -109,14 +119,12 @@ impl<'a> Goal<'a> {
         named
     }
 
-    /// Whether the copies outlive the session.
-    pub fn is_remembered(&self) -> bool {
-        self.keeps_copies && (self.situation.desired.remember == consul_mine_layout::Remember::Always)
-    }
-
     pub fn holder_of(&self, key: &Key) -> Option<&'a SessionId> {
-        let outlives_session = key.is_lasting() && self.is_remembered();
-        (!outlives_session).then_some(self.situation.session)
+        match (key, self.situation.returned) {
+            (Key::Live(Column::Returned), Some((_, session))) => Some(session),
+            _ if key.is_lasting() && self.keeps_copies => self.situation.copies_session,
+            _ => Some(self.situation.session),
+        }
     }
 
     /// `None` if the key is right as it stands, or has to stay as it is.

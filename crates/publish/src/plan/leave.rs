@@ -4,7 +4,7 @@ use consul_mine_client::{MAX_TXN_OPS, SessionId};
 
 use super::{Change, Put, Write};
 use crate::key::{self, Key, Observed};
-use crate::sessions::OwnSessions;
+use crate::lease::OwnSessions;
 
 /// A change that moves the record's index, and so stops any earlier write that is still on its way.
 /// One that would have made the record ours needs none: it and ours cannot both pass their checks.
@@ -21,11 +21,13 @@ pub fn stop(observed: &Observed, sessions: &OwnSessions, now: u64) -> Option<Wri
     let holder = key::holder(observed);
     let is_ours = sessions.contains(&SessionId(manifest.session.clone()))
         && holder.is_none_or(|holder| sessions.contains(holder));
-    if !is_ours || manifest.stopped.is_some() || observed[&Key::Manifest].session.is_some() {
+    let copies_session = observed[&Key::Manifest].session.as_ref();
+    let goes_with_host = copies_session.is_some_and(|session| sessions.contains(session));
+    if !is_ours || manifest.stopped.is_some() || goes_with_host {
         return None;
     }
     manifest.stopped = Some(now);
-    let stopped = Put::new(&Key::Manifest, manifest.to_bytes().into(), None, observed);
+    let stopped = Put::new(&Key::Manifest, manifest.to_bytes().into(), copies_session, observed);
     // Any earlier write of this host checks the manifest too, so none can land after this one.
     Some(Write::Transaction(vec![Change::Check(Key::Manifest), Change::Put(stopped)]))
 }

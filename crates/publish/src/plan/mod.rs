@@ -6,7 +6,10 @@
 //! - there is live data only where there are live grains;
 //! - the manifest holds the record's session, and names only copies that exist and are the host's own;
 //! - no copy is older than its live key;
-//! - the hints of a host that remembers cover its copied grains, or `unhinted` is set.
+//! - the hints cover the copied grains, or `unhinted` is set;
+//! - the live grains and values are all as before the plan or all as after it, or else the record says
+//!   `partial` and `unindexed` is set;
+//! - the copied grains go with the copied values, or the manifest says `partial`.
 //!
 //! `goal` says what each key should hold, `steps` puts the changes in a safe order, and `pack` cuts them into
 //! transactions. Each transaction carries the record and the manifest that `summary` gives for its outcome.
@@ -15,6 +18,7 @@ mod change;
 mod goal;
 mod leave;
 mod pack;
+mod partial;
 mod steps;
 mod summary;
 
@@ -22,9 +26,11 @@ use std::collections::BTreeSet;
 
 pub use change::{Change, Put, Write};
 use consul_mine_client::SessionId;
+use consul_mine_layout::refill::Return;
 use goal::Goal;
 pub use leave::{erase, fence, stop};
 use pack::Packer;
+use partial::Unfinished;
 
 use crate::inherit::Inherited;
 use crate::key::{Key, Observed};
@@ -34,11 +40,17 @@ use crate::{Desired, Identity};
 pub struct Situation<'a> {
     pub identity: &'a Identity,
     pub session: &'a SessionId,
+    /// The holder of the manifest, the copies and the hints.
+    pub copies_session: Option<&'a SessionId>,
+    /// What `returned` is to say, and its holder.
+    pub returned: Option<(Return, &'a SessionId)>,
     pub desired: &'a Desired,
     pub inherited: &'a Inherited,
     pub observed: &'a Observed,
     /// Keys that the token may not touch.
     pub denied: &'a BTreeSet<Key>,
+    /// False if the plan is bound to fail before its end, so that readers had better not wait for that.
+    pub can_be_whole: bool,
     /// Seconds since 1970.
     pub now: u64,
 }
@@ -46,9 +58,16 @@ pub struct Situation<'a> {
 /// Empty if Consul holds what is desired.
 pub fn writes(situation: &Situation) -> Vec<Write> {
     let goal = Goal::new(situation);
-    let packer = Packer::new(&goal);
-    let steps = steps::in_order(&goal, |changes| packer.fits(changes));
-    packer.pack(steps)
+    let plan = |unfinished: Unfinished| {
+        let packer = Packer::new(&goal, unfinished);
+        let steps = steps::in_order(&goal, |changes| packer.fits(changes));
+        packer.pack(if unfinished.live.is_some() { steps::unindexed_throughout(&goal, steps) } else { steps })
+    };
+    let plain = plan(Unfinished::default());
+    match Unfinished::during(&plain, situation) {
+        unfinished if unfinished == Unfinished::default() || !situation.can_be_whole => plain,
+        unfinished => plan(unfinished),
+    }
 }
 
 impl Situation<'_> {

@@ -6,6 +6,7 @@ use std::ops::Add;
 use consul_mine_client::{MAX_TXN_BYTES, MAX_TXN_OPS, Op};
 
 use super::goal::Goal;
+use super::partial::Unfinished;
 use super::steps::Step;
 use super::summary::Summary;
 use super::{Change, Put, Situation, Write};
@@ -15,6 +16,8 @@ use crate::key::{Key, Observed};
 pub struct Packer<'a> {
     goal: &'a Goal<'a>,
     summary: Summary<'a>,
+    /// What the summaries say until the last transaction.
+    unfinished: Unfinished,
     /// The most that the checks, the record and the manifest can take of a transaction.
     reserved: Size,
     /// The keys as the writes so far leave them.
@@ -33,10 +36,11 @@ struct Size {
 }
 
 impl<'a> Packer<'a> {
-    pub fn new(goal: &'a Goal<'a>) -> Self {
+    pub fn new(goal: &'a Goal<'a>, unfinished: Unfinished) -> Self {
         let mut packer = Self {
             goal,
             summary: Summary::new(goal),
+            unfinished,
             reserved: Size::default(),
             state: goal.situation.observed.clone(),
             counted: goal.counted.clone(),
@@ -50,10 +54,10 @@ impl<'a> Packer<'a> {
     fn largest_summaries(&self) -> Vec<Change> {
         let unindexed = Key::Live(consul_mine_layout::Column::Unindexed);
         let all: BTreeSet<_> = self.state.keys().chain(self.goal.keys.keys()).chain([&unindexed]).collect();
-        let record = self.put(&Key::Record, self.summary.record(all.iter().copied()));
+        let record = self.put(&Key::Record, self.summary.record(all.iter().copied(), self.unfinished));
         let mut changes = vec![Change::Check(Key::Record), Change::Put(record)];
         if self.manages_manifest() {
-            let manifest = self.put(&Key::Manifest, self.summary.manifest(all.into_iter()));
+            let manifest = self.put(&Key::Manifest, self.summary.manifest(all.into_iter(), self.unfinished));
             changes.extend([Change::Check(Key::Manifest), Change::Put(manifest)]);
         }
         changes
@@ -65,7 +69,7 @@ impl<'a> Packer<'a> {
     }
 
     pub fn pack(mut self, steps: Vec<Step>) -> Vec<Write> {
-        for step in steps {
+        for step in steps.into_iter().filter(|step| !step.is_empty()) {
             if self.fits(&step) {
                 self.add(step);
                 continue;
@@ -77,6 +81,7 @@ impl<'a> Packer<'a> {
                 }
             }
         }
+        self.unfinished = Unfinished::default();
         self.close(None);
         self.writes
     }
@@ -105,7 +110,7 @@ impl<'a> Packer<'a> {
     /// Ends the open transaction. `alone` is a write that follows it, and cannot check or change the record.
     fn close(&mut self, alone: Option<&Put>) {
         let keys: BTreeSet<_> = self.state.keys().chain(alone.map(|put| &put.key)).collect();
-        let record = self.put(&Key::Record, self.summary.record(keys.into_iter()));
+        let record = self.put(&Key::Record, self.summary.record(keys.into_iter(), self.unfinished));
         let mut changes = Vec::new();
         if !record.is_done(&self.state) {
             changes.push(Change::Put(record));
@@ -117,8 +122,8 @@ impl<'a> Packer<'a> {
         changes.iter().for_each(|change| self.note(change.clone()));
         changes.append(&mut self.open);
 
-        // With no session behind it, only a check just before keeps a write from another host's copies.
-        let needs_check = alone.is_some_and(|put| put.session.is_none());
+        // A copy does not depend on the host's session, so only a check just before keeps it from another host.
+        let needs_check = alone.is_some_and(|put| put.key.is_lasting());
         if changes.is_empty() && !needs_check {
             return;
         }
@@ -142,7 +147,7 @@ impl<'a> Packer<'a> {
         if !self.goal.keeps_copies && !self.state.keys().any(is_left_over) {
             return Some(Change::Delete(Key::Manifest));
         }
-        let manifest = self.put(&Key::Manifest, self.summary.manifest(self.counted.iter()));
+        let manifest = self.put(&Key::Manifest, self.summary.manifest(self.counted.iter(), self.unfinished));
         (!manifest.is_done(&self.state)).then_some(Change::Put(manifest))
     }
 

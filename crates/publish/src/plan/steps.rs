@@ -24,10 +24,24 @@ pub fn in_order(goal: &Goal, fits: impl Fn(&[Change]) -> bool) -> Vec<Step> {
         puts_first(of(|key| matches!(key, Key::Copy(Column::Grains) | Key::Live(Column::Grains))));
     let grains_leave = put_off_leaving(goal, &mut grains);
     let index = of(|key| matches!(key, Key::Live(Column::Index(_) | Column::Unindexed)));
+    let markers = of(|key| matches!(key, Key::Live(Column::Settled | Column::Returned)));
     let hints = of(|key| matches!(key, Key::Hint(_) | Key::Unhinted));
-    let (matching, later_hints) = matching_steps(goal, grains, index, hints, &fits);
+    let (matching, later_hints) = matching_steps(goal, markers, grains, index, hints, &fits);
     let functions = function_steps(of(|key| key.function().is_some()), &fits);
     [matching, functions, vec![grains_leave], later_hints].concat()
+}
+
+/// The same steps, with `unindexed` set from before the first until after the last. That makes readers look at
+/// the record.
+pub fn unindexed_throughout(goal: &Goal, mut steps: Vec<Step>) -> Vec<Step> {
+    let flag = Key::Live(Column::Unindexed);
+    steps.iter_mut().for_each(|step| step.retain(|change| *change.key() != flag));
+    let (mut first, last) = under_flag(goal, flag, Vec::new());
+    first.extend(
+        steps[0]
+            .extract_if(.., |change| matches!(change.key(), Key::Live(Column::Settled | Column::Returned))),
+    );
+    [vec![first], steps, last].concat()
 }
 
 /// The live grains of a host that goes out have to outlast its data, and agree with its index till then.
@@ -43,15 +57,17 @@ fn put_off_leaving(goal: &Goal, grains: &mut Step) -> Step {
 }
 
 /// Grains, index and hints change in one step where they fit. Otherwise a flag tells readers not to rely on
-/// the hints, or on neither, until they are right. Returns the steps before the functions, and those after.
+/// the hints, or on neither, until they are right. The markers go in the first step.
+/// Returns the steps before the functions, and those after.
 fn matching_steps(
     goal: &Goal,
+    markers: Step,
     grains: Step,
     index: Step,
     hints: Step,
     fits: impl Fn(&[Change]) -> bool,
 ) -> (Vec<Step>, Vec<Step>) {
-    let all = [&grains[..], &index, &hints].concat();
+    let all = [&markers[..], &grains, &index, &hints].concat();
     if fits(&all) {
         return (vec![all], Vec::new());
     }
@@ -61,12 +77,12 @@ fn matching_steps(
     } else {
         (Vec::new(), one_by_one(hints))
     };
-    let all_but_hints = [&set_unhinted[..], &grains, &index].concat();
+    let all_but_hints = [&markers[..], &set_unhinted, &grains, &index].concat();
     if fits(&all_but_hints) {
         return (vec![all_but_hints], hint_steps);
     }
     let (set_unindexed, index_steps) = under_flag(goal, Key::Live(Column::Unindexed), index);
-    ([vec![[set_unindexed, set_unhinted].concat(), grains], index_steps].concat(), hint_steps)
+    ([vec![[markers, set_unindexed, set_unhinted].concat(), grains], index_steps].concat(), hint_steps)
 }
 
 /// Returns the step that sets `flag`, and the steps that make the changes and clear it unless it is to stay.

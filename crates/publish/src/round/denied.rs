@@ -16,6 +16,10 @@ pub struct Denied {
 }
 
 impl Denied {
+    pub fn allows_copies(&self) -> bool {
+        !self.keys.iter().any(Key::is_needed_for_copies)
+    }
+
     /// Forgets the keys that the host neither needs nor has.
     pub fn forget_unused(&mut self, desired: &Desired, observed: &Observed) {
         if !self.keys.is_empty() {
@@ -41,16 +45,14 @@ impl Denied {
             _ => None,
         });
         let mut missing_rules = Vec::new();
-        if self.keys.iter().any(Key::is_needed_for_copies) {
+        if !self.allows_copies() {
             missing_rules =
                 policy::copies(&identity.prefix, &identity.id).lines().map(str::to_owned).collect();
         }
         let lacks_hints = desired.index().filter_map(Key::hint).any(|hint| self.keys.contains(&hint));
         reporter.update(|report| {
             report.denied = columns.collect();
-            report.hints_denied = (desired.remember == consul_mine_layout::Remember::Always)
-                && lacks_hints
-                && missing_rules.is_empty();
+            report.hints_denied = lacks_hints && missing_rules.is_empty();
             report.missing_rules = missing_rules;
         });
     }

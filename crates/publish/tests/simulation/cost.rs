@@ -1,42 +1,40 @@
 //! What a host costs Consul, and the most that it may have.
 
-use std::time::Duration;
-
-use consul_mine_layout::{FunctionName, Out, OutState};
+use consul_mine_layout::{FunctionName, Out, OutState, SHARED_NODE};
 use consul_mine_publish::{Content, Desired, MAX_FUNCTIONS, MAX_REASON_BYTES, check_names};
 use serde_json::{Map, json};
 use tokio::time::sleep;
 
-use crate::host::{Host, LARGE, name, number};
-use crate::{MINUTE, simulate};
+use crate::host::{Host, LARGE, lasting, name, number, remember};
+use crate::{MINUTE, SECOND, simulate};
 
 #[test]
-fn a_host_that_does_not_remember_starts_with_a_session_a_read_and_a_write() {
-    simulate(0..1, |consul, seed| async move {
-        let host = Host::started(&consul, seed, false);
-        sleep(Duration::from_secs(1)).await;
+fn a_host_starts_with_its_sessions_one_write_and_a_read_on_either_side() {
+    simulate(0..3, |consul, seed| async move {
+        consul.world().data.nodes.insert(SHARED_NODE.into());
+        let host = Host::started(&consul, seed, remember(seed));
+        sleep(SECOND).await;
         assert!(host.is_shown());
-        assert_eq!(consul.world().requests, 3);
+        let world = consul.world();
+        assert_eq!((world.requests as usize, world.writes), (world.data.sessions.len() + 3, 1));
     });
 }
 
 #[test]
 fn a_small_change_takes_one_read_and_one_write() {
-    for remember in [false, true] {
-        simulate(0..1, |consul, seed| async move {
-            let mut host = Host::published(&consul, seed, remember).await;
-            let before = consul.world().requests;
-            host.set("new", number(1, 0));
-            assert!(host.confirm().await && host.is_shown());
-            assert_eq!(consul.world().requests - before, 2);
-        });
-    }
+    simulate(0..3, |consul, seed| async move {
+        let mut host = Host::published(&consul, seed, remember(seed)).await;
+        let before = consul.world().requests;
+        host.set("new", number(1, 0));
+        assert!(host.confirm().await && host.is_shown());
+        assert_eq!(consul.world().requests - before, 2);
+    });
 }
 
 #[test]
 fn reading_back_costs_what_has_changed() {
     simulate(0..2, |consul, seed| async move {
-        let mut host = Host::started(&consul, seed, seed == 1);
+        let mut host = Host::started(&consul, seed, remember(seed));
         for n in 0..30 {
             host.set(&format!("large{n}"), number(n, LARGE / (1 + n as usize % 3)));
         }
@@ -73,7 +71,6 @@ fn names_past_a_limit_are_refused() {
     }
 }
 
-/// The simulated Consul panics at a transaction that is too large.
 #[test]
 fn a_host_at_every_limit_is_published() {
     simulate(0..1, |consul, seed| async move {
@@ -89,11 +86,11 @@ fn a_host_at_every_limit_is_published() {
             function.health.failing_since = Some(1_800_000_000);
         }
         largest.unready_functions = names.into_iter().step_by(2).collect();
-        largest.remember = true;
+        largest.set_private_grains(&withheld);
 
         // The keys are checked once at the end, since a check at each write would take long.
-        consul.world().tampered = true;
-        let mut host = Host::new(&consul, "web1", seed, true);
+        consul.world().observers.clear();
+        let mut host = Host::new(&consul, "web1", seed, lasting(seed));
         host.edit(|desired| *desired = largest);
         host.start();
         assert!(host.confirm().await);

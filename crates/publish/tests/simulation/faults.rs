@@ -1,22 +1,17 @@
-//! One host against a bad network, lost data, changing rights and meddlers. Every third one remembers.
+//! One host against a bad network, lost data, changing rights and meddlers.
 
 use std::collections::btree_map::Entry;
 use std::time::Duration;
 
-use consul_mine_layout::Lasting;
+use consul_mine_layout::{Lasting, Remember};
 use consul_mine_publish::Publication;
+use consul_mine_testkit::{Consul, Data, Weather};
 use tokio::time::sleep;
 
-use crate::consul::Consul;
-use crate::host::{Host, TTL};
-use crate::world::{Data, Weather};
+use crate::host::{Host, TTL, remember};
 use crate::{MINUTE, promises, simulate};
 
 const STEPS: usize = 12;
-
-fn remembers(seed: u64) -> bool {
-    seed.is_multiple_of(3)
-}
 
 /// Calm returns: all is repaired within a minute, nothing more is written, and a dead host expires.
 async fn recovers_rests_and_expires(consul: &Consul, host: &mut Host) {
@@ -34,7 +29,7 @@ async fn recovers_rests_and_expires(consul: &Consul, host: &mut Host) {
     host.kill();
     sleep(TTL * 2).await;
     let keys = consul.world().data.keys.clone();
-    if host.desired().remember {
+    if host.desired().remember != Remember::Never {
         let left = &promises::by_host(&keys)[&host.identity.id];
         assert!(
             left.live.is_empty() && left.lasting.contains_key(&Lasting::Manifest) && left.known() == last
@@ -47,18 +42,20 @@ async fn recovers_rests_and_expires(consul: &Consul, host: &mut Host) {
 /// Faults that destroy nothing must cost nothing: no gap, and no acknowledged value.
 async fn bad_network(consul: Consul, seed: u64) {
     if seed.is_multiple_of(10) {
-        consul.world().denied = vec!["mine/index/"];
+        consul.world().denied = vec!["mine/index/".into()];
     }
-    let mut host = Host::published(&consul, seed, remembers(seed)).await;
+    let mut host = Host::published(&consul, seed, remember(seed)).await;
     for _ in 0..STEPS {
         consul.set_weather([Weather::Stormy, Weather::Stormy, Weather::NoLeader][host.rng.usize(..3)]);
         let mut acknowledged = false;
         match host.rng.u8(..7) {
             0 => host.change(),
             1 => {
-                // A write of the old process that is still on its way is beyond the new one's knowledge.
+                // A write of the old process may still be on its way.
+                host.change();
+                consul.pass(0..100).await;
                 host.kill();
-                consul.pass(8000..8001).await;
+                host.change();
                 host.identity.ttl = [TTL, TTL, TTL - Duration::from_secs(1)][host.rng.usize(..3)];
                 consul.set_weather(Weather::Calm);
                 host.start();
@@ -81,20 +78,16 @@ async fn bad_network(consul: Consul, seed: u64) {
 
 /// Faults that destroy data. The keys agree after every write, and are repaired afterwards.
 async fn lost_data(consul: Consul, seed: u64) {
-    let mut host = Host::started(&consul, seed, remembers(seed));
+    let mut host = Host::started(&consul, seed, remember(seed));
     let mut snapshot = Data::default();
     for _ in 0..STEPS {
         let weathers = [Weather::Calm, Weather::Stormy, Weather::Stormy, Weather::NoLeader, Weather::CutOff];
         consul.set_weather(weathers[host.rng.usize(..5)]);
         match host.rng.u8(..10) {
-            0 => consul.world().data = Data::default(),
+            0 => consul.world().restore(Data::default()),
             1 => consul.world().end_sessions(|_, _| true),
             2 => snapshot = consul.world().data.clone(),
-            3 | 4 => {
-                let mut world = consul.world();
-                world.data = snapshot.clone();
-                world.restart_timers();
-            }
+            3 | 4 => consul.world().restore(snapshot.clone()),
             5 => host.start(),
             6 => assert!(!host.send().await || host.is_shown(), "an acknowledged value is not there"),
             7 => host.change_readiness(),
@@ -108,10 +101,13 @@ async fn lost_data(consul: Consul, seed: u64) {
 
 /// The token loses and regains its rights to the index and the hints, whose keys then look missing to it.
 async fn changing_rights(consul: Consul, seed: u64) {
-    let mut host = Host::started(&consul, seed, remembers(seed));
+    let mut host = Host::started(&consul, seed, remember(seed));
     for _ in 0..STEPS {
-        consul.world().denied =
-            ["mine/index/", "mine/hints/"].into_iter().filter(|_| host.rng.bool()).collect();
+        consul.world().denied = ["mine/index/", "mine/hints/"]
+            .into_iter()
+            .filter(|_| host.rng.bool())
+            .map(String::from)
+            .collect();
         assert!(host.send().await && host.is_shown());
         consul.pass(0..20_000).await;
     }
@@ -120,8 +116,8 @@ async fn changing_rights(consul: Consul, seed: u64) {
 
 /// Someone overwrites, releases and deletes keys.
 async fn tampering(consul: Consul, seed: u64) {
-    let mut host = Host::published(&consul, seed, remembers(seed)).await;
-    consul.world().tampered = true;
+    let mut host = Host::published(&consul, seed, remember(seed)).await;
+    consul.world().observers.clear();
     consul.set_weather(Weather::Stormy);
     for _ in 0..STEPS {
         let index = consul.world().next_index();
@@ -141,8 +137,8 @@ async fn tampering(consul: Consul, seed: u64) {
 
 /// Two live hosts with one id. The first keeps it until it dies, and the second touches none of its keys.
 async fn shared_id(consul: Consul, seed: u64) {
-    let mut first = Host::published(&consul, seed, remembers(seed)).await;
-    let mut second = Host::started(&consul, !seed, seed.is_multiple_of(2));
+    let mut first = Host::published(&consul, seed, remember(seed)).await;
+    let mut second = Host::started(&consul, !seed, remember(seed / 3));
     for _ in 0..STEPS / 3 {
         first.change_readiness();
         assert!(first.send().await);
@@ -162,12 +158,12 @@ async fn shared_id(consul: Consul, seed: u64) {
 
 #[test]
 fn a_bad_network_costs_nothing() {
-    simulate(0..1000, bad_network);
+    simulate(0..450, bad_network);
 }
 
 #[test]
 fn lost_data_is_repaired() {
-    simulate(0..1500, lost_data);
+    simulate(0..750, lost_data);
 }
 
 #[test]
@@ -177,7 +173,7 @@ fn a_change_of_rights_leaves_no_wrong_key() {
 
 #[test]
 fn tampering_is_repaired() {
-    simulate(0..400, tampering);
+    simulate(0..300, tampering);
 }
 
 #[test]

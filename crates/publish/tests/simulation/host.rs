@@ -3,17 +3,17 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use consul_mine_layout::{FunctionName, HostId, Out, OutState, Prefix};
+use consul_mine_layout::{FunctionName, HostId, Out, OutState, Prefix, Remember};
 use consul_mine_publish::{
     Content, Desired, Heartbeat, Identity, KnownSession, Order, Publisher, Report, SavedSessions,
 };
 use consul_mine_target::Grains;
+use consul_mine_testkit::Consul;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::timeout;
 
-use crate::consul::Consul;
 use crate::promises;
 
 pub const TTL: Duration = Duration::from_secs(15);
@@ -37,6 +37,16 @@ pub fn name(text: &str) -> FunctionName {
     text.parse().unwrap()
 }
 
+/// Each way to hold the copies, in turn.
+pub fn remember(seed: u64) -> Remember {
+    [Remember::TwoDays, Remember::Always, Remember::Never][(seed % 3) as usize]
+}
+
+/// Each way in which they outlast the host, in turn.
+pub fn lasting(seed: u64) -> Remember {
+    remember(seed % 2)
+}
+
 pub fn drained() -> Option<Out> {
     Some(Out { state: OutState::Drained, since: 1, reason: None })
 }
@@ -51,7 +61,7 @@ pub fn number(value: u64, size: usize) -> Content {
 
 impl Host {
     /// A host that has something to publish, and is not started yet.
-    pub fn new(consul: &Consul, id: &str, seed: u64, remember: bool) -> Self {
+    pub fn new(consul: &Consul, id: &str, seed: u64, remember: Remember) -> Self {
         let (id, machine): (HostId, _) = (id.parse().unwrap(), format!("machine-{seed}"));
         let (grains, orders, sessions) = Default::default();
         let mut host = Self {
@@ -71,14 +81,14 @@ impl Host {
     }
 
     /// The host `web1`, started.
-    pub fn started(consul: &Consul, seed: u64, remember: bool) -> Self {
+    pub fn started(consul: &Consul, seed: u64, remember: Remember) -> Self {
         let mut host = Self::new(consul, "web1", seed, remember);
         host.start();
         host
     }
 
     /// The host `web1`, once Consul has it.
-    pub async fn published(consul: &Consul, seed: u64, remember: bool) -> Self {
+    pub async fn published(consul: &Consul, seed: u64, remember: Remember) -> Self {
         let mut host = Self::started(consul, seed, remember);
         assert!(host.confirm().await);
         host
@@ -93,8 +103,12 @@ impl Host {
 
     /// Starts the agent, after killing the one that runs.
     pub fn start(&mut self) {
+        let was_undone = self.is_running() && self.report().eviction_undone;
         self.kill();
         let mut publisher = self.publisher();
+        if was_undone {
+            publisher.resume_undone_eviction();
+        }
         if let Some(main_loop) = &self.main_loop {
             publisher.supervise(main_loop.clone(), Heartbeat::default());
         }

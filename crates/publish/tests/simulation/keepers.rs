@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use consul_mine_keeper::{Event, Keeper, Rules};
+use consul_mine_client::{Entry, Error, Kv, Op, Read};
+use consul_mine_keeper::{Event, Keeper, Rules, Store};
 use consul_mine_layout::Prefix;
+use consul_mine_testkit::Consul;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::Instant;
-
-use crate::consul::Consul;
 
 pub struct Keepers {
     tasks: [JoinHandle<()>; 2],
@@ -28,7 +28,7 @@ impl Keepers {
             spawn_local(async move {
                 loop {
                     // A round that fails is simply run again.
-                    let _ = keeper.round(&consul, started.elapsed().as_secs()).await;
+                    let _ = keeper.round(&ForKeeper(consul.clone()), started.elapsed().as_secs()).await;
                     for _ in keeper.events().iter().filter(|event| matches!(event, Event::Forgot(_))) {
                         forgotten.set(forgotten.get() + 1);
                     }
@@ -43,5 +43,29 @@ impl Keepers {
     pub fn forgotten(&self) -> u32 {
         assert!(!self.tasks.iter().any(JoinHandle::is_finished), "a keeper panicked");
         self.forgotten.get()
+    }
+}
+
+struct ForKeeper(Consul);
+
+impl Store for ForKeeper {
+    async fn snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error> {
+        self.0.snapshot(reads, found).await
+    }
+
+    async fn keys(&self, start: &str) -> Result<Vec<String>, Error> {
+        self.0.keys(start).await
+    }
+
+    async fn probe(&self, folder: &str) -> Result<u64, Error> {
+        self.0.probe(folder).await
+    }
+
+    async fn folder_index(&self, folder: &str) -> Result<u64, Error> {
+        self.0.folder_index(folder).await
+    }
+
+    async fn transact(&self, ops: &[Op<'_>]) -> Result<(), Error> {
+        self.0.transact(ops).await.map(drop)
     }
 }

@@ -3,20 +3,17 @@
 use std::cell::Cell;
 use std::time::Duration;
 
+use consul_mine_testkit::{Consul, Weather};
 use tokio::time::sleep;
 
-use crate::consul::Consul;
 use crate::copies::{lift_eviction, mark_evicted};
-use crate::host::Host;
+use crate::host::{Host, lasting, remember};
 use crate::keepers::Keepers;
 use crate::readers::Readers;
-use crate::world::Weather;
 use crate::{MINUTE, promises, simulate};
 
 const STEPS: usize = 24;
 const FORGET_AFTER: Duration = Duration::from_secs(20);
-/// Longer than a write can be on its way. A new process cannot know of the old one's.
-const LATEST_WRITE: Duration = Duration::from_secs(9);
 
 fn is_evicted(host: &Host) -> bool {
     host.consul.has(&format!("mine/evicted/{}", host.identity.id))
@@ -39,7 +36,8 @@ async fn act(host: &mut Host, is_fickle: bool) {
         return lift_eviction(&host.consul, host.identity.id.as_str());
     }
     if is_fickle && host.rng.u8(..5) == 0 {
-        return host.edit(|desired| desired.remember ^= true);
+        let choice = remember(host.rng.u64(..));
+        return host.edit(|desired| desired.remember = choice);
     }
     match (host.is_running(), host.rng.u8(..12)) {
         (_, 0) => evict(host).await,
@@ -89,7 +87,8 @@ fn remembered_hosts_are_in_every_answer_with_their_last_values() {
         let readers = Readers::start(&consul, &["web1", "web10"], FORGET_AFTER);
         let keepers = Keepers::start(&consul, FORGET_AFTER, 2000..10_000);
         let ids = (0..).zip(["web1", "web10", "fickle"]);
-        let mut hosts = Vec::from_iter(ids.map(|(n, id)| Host::new(&consul, id, seed * 3 + n, true)));
+        let mut hosts =
+            Vec::from_iter(ids.map(|(n, id)| Host::new(&consul, id, seed * 3 + n, lasting(seed))));
         hosts.iter_mut().for_each(Host::start);
         for _ in 0..STEPS {
             let (chosen, is_stormy) = (hosts[0].rng.usize(..3), hosts[0].rng.u8(..4) == 0);
@@ -100,7 +99,7 @@ fn remembered_hosts_are_in_every_answer_with_their_last_values() {
                 }
             };
             tokio::join!(act(&mut hosts[chosen], chosen == 2), queries);
-            sleep(LATEST_WRITE).await;
+            consul.pass(0..18_000).await;
         }
         settles(&consul, &mut hosts).await;
         forgotten.set(forgotten.get() + keepers.forgotten());
@@ -115,7 +114,7 @@ fn a_host_that_returns_just_as_it_is_forgotten_is_whole() {
     simulate(0..60, |consul, seed| async move {
         let forget_after = Duration::from_secs(3);
         let _readers = Readers::start(&consul, &["web1"], forget_after);
-        let mut host = Host::published(&consul, seed, true).await;
+        let mut host = Host::published(&consul, seed, lasting(seed)).await;
         host.die();
         let keepers = Keepers::start(&consul, forget_after, 0..200);
         consul.pass(3900..4300).await;

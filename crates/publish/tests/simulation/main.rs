@@ -2,7 +2,7 @@
 //!
 //! `SIMULATION_SEEDS=FROM..TO` runs other seeds.
 
-mod consul;
+mod accidents;
 mod copies;
 mod cost;
 mod faults;
@@ -12,16 +12,17 @@ mod life_cycle;
 mod promises;
 mod readers;
 mod sessions;
-mod view;
-mod world;
+mod whole;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
-use consul::Consul;
+use consul_mine_testkit::{Consul, Weather};
 use tokio::task::LocalSet;
 
+const RECORD: &str = "mine/hosts/web1";
+const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
 
 /// Runs a story once for each seed, on a fresh Consul whose keys are checked after every write.
@@ -34,6 +35,8 @@ fn simulate<F: Future<Output = ()>>(seeds: Range<u64>, story: impl Fn(Consul, u6
         let _clock = runtime.enter();
         let consul = Consul::default();
         consul.world().rng.seed(seed);
+        consul.world().observers.push(Box::new(promises::agree));
+        consul.set_weather(Weather::Calm);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             LocalSet::new().block_on(&runtime, story(consul.clone(), seed))
         }));

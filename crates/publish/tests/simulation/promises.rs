@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use consul_mine_client::Stored;
 use consul_mine_layout::{Column, HostId, HostRecord, Lasting, Manifest, Prefix, index};
-use consul_mine_publish::{Bytes, Content, Desired, Stored};
+use consul_mine_publish::{Bytes, Content, Desired};
 use consul_mine_target::Grains;
+use consul_mine_testkit::Keys;
 
-use crate::world::Keys;
+use crate::host::LARGE;
 
 /// A host's grains, values and markers, as an answer has them.
 pub type Values = BTreeMap<Column, Bytes>;
@@ -31,6 +33,11 @@ pub fn by_host(keys: &Keys) -> BTreeMap<HostId, HostKeys<'_>> {
     hosts
 }
 
+/// A large value is a number and padding, which would only take long to encode and parse.
+pub fn without_padding(value: &[u8]) -> &[u8] {
+    if value.len() >= LARGE / 2 { &value[..20] } else { value }
+}
+
 fn is_value(column: &Column) -> bool {
     matches!(column, Column::Grains | Column::Data(_) | Column::Restricted(_))
 }
@@ -44,6 +51,10 @@ fn require(holds: bool, otherwise: &str) -> Result<(), String> {
 }
 
 impl HostKeys<'_> {
+    pub fn record(&self) -> Option<HostRecord> {
+        HostRecord::parse(&self.live.get(&Column::Hosts)?.value).ok()
+    }
+
     pub fn manifest(&self) -> Option<Manifest> {
         Manifest::parse(&self.lasting.get(&Lasting::Manifest)?.value).ok()
     }
@@ -70,7 +81,10 @@ impl HostKeys<'_> {
     fn live_keys_agree(&self) -> Result<(), String> {
         // Keys that the token cannot delete stay with an earlier session until that has ended.
         let Some(stored) = self.live.get(&Column::Hosts) else {
-            return require(self.live.is_empty(), "keys with no record");
+            return require(
+                self.live.keys().all(|column| *column == Column::Returned),
+                "keys with no record",
+            );
         };
         let record = HostRecord::parse(&stored.value).unwrap_or_default();
         for (column, _) in self.live.iter().filter(|(_, own)| own.session == stored.session) {
@@ -102,13 +116,13 @@ impl HostKeys<'_> {
 
         let copied = self.copied();
         require(copied.len() == manifest.copies.len(), "the manifest names a copy that is missing")?;
-        let outlives_session = self.lasting[&Lasting::Manifest].session.is_none();
-        let Some(grains) = copied.get(&Column::Grains).filter(|_| outlives_session) else { return Ok(()) };
-        let is_hinted = |column: &Column| {
-            matches!(column, Column::Index(fact)
-                if manifest.hints.contains(fact) && self.lasting.contains_key(&Lasting::Hint(fact.clone())))
+        let Some(grains) = copied.get(&Column::Grains) else { return Ok(()) };
+        let is_hinted = |fact: &str| {
+            manifest.hints.iter().any(|own| own == fact)
+                && self.lasting.contains_key(&Lasting::Hint(fact.into()))
         };
-        let is_covered = facts(grains).is_some_and(|facts| facts.iter().all(is_hinted));
+        let is_covered =
+            facts(grains).is_some_and(|facts| facts.iter().filter_map(index::hint).all(is_hinted));
         require(
             is_covered || self.lasting.contains_key(&Lasting::Unhinted),
             "the hints do not cover the grains",
@@ -154,9 +168,10 @@ pub fn shows(keys: &Keys, id: &HostId, grains: &Grains, desired: &Desired) -> bo
     if desired.out.is_some() {
         live.clear();
     }
-    if !desired.remember && desired.out.is_none() && desired.unready_functions.is_empty() {
-        all.clear();
-    }
-    let record = host.live.get(&Column::Hosts).and_then(|stored| HostRecord::parse(&stored.value).ok());
+    let remember = |manifest: Manifest| {
+        manifest.remember(host.lasting[&Lasting::Manifest].session.as_ref().map(|holder| holder.0.as_str()))
+    };
+    let is_held_rightly = host.manifest().map(remember) == Some(desired.remember);
+    let record = host.record().filter(|record| record.partial.is_none() && is_held_rightly);
     record.is_some_and(|record| record.out == desired.out) && served == live && copied == all && !has_strays
 }

@@ -8,16 +8,14 @@ use std::time::Duration;
 use consul_mine_layout::{Column, HostId, Lasting, Prefix};
 use consul_mine_read::{Error, Found, Query, States, Want, read_from};
 use consul_mine_target::{Kind, Target};
+use consul_mine_testkit::{Consul, Keys};
 use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::task::unconstrained;
 use tokio::time::Instant;
 
-use crate::consul::Consul;
 use crate::host::name;
-use crate::promises::{self, HostKeys};
-use crate::view::{View, without_padding};
-use crate::world::Keys;
+use crate::promises::{self, HostKeys, without_padding};
 
 /// By id, by the index and the hints, and by the lack of a fact. Each comes with the roles that it matches.
 const TARGETS: [(&str, &[u64]); 4] =
@@ -31,6 +29,8 @@ struct Truth {
     version: Option<u64>,
     is_live: bool,
     is_evicted: bool,
+    /// It is in the middle of a large change, where it may have died.
+    is_partial: bool,
     manifest_index: Option<u64>,
 }
 
@@ -61,6 +61,8 @@ impl Truth {
             version: json(Column::Data(name("f"))).and_then(|value| value.as_u64()),
             is_live: host.live.contains_key(&Column::Hosts),
             is_evicted: host.lasting.contains_key(&Lasting::Eviction),
+            is_partial: host.record().is_some_and(|record| record.partial.is_some())
+                || host.manifest().is_some_and(|manifest| manifest.partial),
             manifest_index: host.lasting.get(&Lasting::Manifest).map(|stored| stored.index),
         }
     }
@@ -88,17 +90,18 @@ impl Ledger {
     }
 }
 
-async fn ask(view: &View<'_>, target: &str) -> Result<Found, Error> {
+async fn ask(consul: &Consul, target: &str) -> Result<Found, Error> {
     let target = Target::parse(Kind::Compound, target, &Default::default()).unwrap();
     let query = Query::new(target, Want { functions: vec![name("f")], ..Want::default() });
-    read_from(view, &Prefix::default(), &Query { states: States::IncludeDown, ..query }, 4).await
+    read_from(consul, &Prefix::default(), &Query { states: States::IncludeDown, ..query }, 4).await
 }
 
 /// Each host in the answer has a value that it had at one of the `moments`. Each of the `steady` hosts that had
 /// a value at all of them is in it.
 fn judge(found: &Found, roles: &[u64], moments: &[Moment], steady: &[HostId]) -> Result<(), String> {
     let truths = |id| moments.iter().map(move |moment| moment.get(id).copied().unwrap_or_default());
-    if !found.hosts.is_sorted_by(|left, right| left.0 < right.0) || !found.warnings.is_empty() {
+    let may_warn = moments.iter().flat_map(Moment::values).any(|truth| truth.is_partial);
+    if !found.hosts.is_sorted_by(|left, right| left.0 < right.0) || !(may_warn || found.warnings.is_empty()) {
         return Err(format!("a host twice, or a warning: {found:?}"));
     }
     for (id, host) in &found.hosts {
@@ -107,7 +110,8 @@ fn judge(found: &Found, roles: &[u64], moments: &[Moment], steady: &[HostId]) ->
             return Err(format!("{id} has {value:?} for the roles {roles:?}, in {moments:?}"));
         }
     }
-    let is_owed = |id| truths(id).all(|truth| truth.answer(roles).is_some() && !truth.is_evicted);
+    let is_owed =
+        |id| truths(id).all(|truth| truth.answer(roles).is_some() && !truth.is_evicted && !truth.is_partial);
     match steady.iter().find(|id| is_owed(id) && !found.hosts.iter().any(|(own, _)| own == *id)) {
         Some(id) => Err(format!("{id} is missing for the roles {roles:?}, in {moments:?}")),
         None => Ok(()),
@@ -121,6 +125,7 @@ impl Readers {
         let mut ledgers: BTreeMap<_, _> = steady.iter().map(|id| (id.clone(), Ledger::default())).collect();
         let moments = Rc::new(RefCell::new(vec![Moment::new()]));
         let history = moments.clone();
+        consul.world().abridge = Some(without_padding);
         consul.world().observers.push(Box::new(move |keys: &Keys| {
             let moment: Moment =
                 promises::by_host(keys).into_iter().map(|(id, host)| (id, Truth::of(&host))).collect();
@@ -128,14 +133,19 @@ impl Readers {
                 ledger.note(moment.get(id).copied().unwrap_or_default(), forget_after)?;
             }
             let (target, roles) = TARGETS[history.borrow().len() % TARGETS.len()];
-            let found = unconstrained(ask(&View::Frozen(keys), target)).now_or_never().unwrap();
-            let everyone = Vec::from_iter(moment.keys().cloned());
-            judge(
-                &found.map_err(|error| error.to_string())?,
-                roles,
-                std::slice::from_ref(&moment),
-                &everyone,
-            )?;
+            // A reader would wait for a partial host, and no time passes here.
+            if !moment.values().any(|truth| truth.is_partial) {
+                let frozen = Consul::holding(keys.clone());
+                frozen.world().abridge = Some(without_padding);
+                let found = unconstrained(ask(&frozen, target)).now_or_never().unwrap();
+                let everyone = Vec::from_iter(moment.keys().cloned());
+                judge(
+                    &found.map_err(|error| error.to_string())?,
+                    roles,
+                    std::slice::from_ref(&moment),
+                    &everyone,
+                )?;
+            }
             history.borrow_mut().push(moment);
             Ok(())
         }));
@@ -146,7 +156,7 @@ impl Readers {
     pub async fn query(&self) -> bool {
         let (target, roles) = TARGETS[self.consul.world().rng.usize(..TARGETS.len())];
         let first = self.moments.borrow().len() - 1;
-        match ask(&View::Live(&self.consul), target).await {
+        match ask(&self.consul, target).await {
             Ok(found) => judge(&found, roles, &self.moments.borrow()[first..], &self.steady).unwrap(),
             Err(Error::Consul(_)) => return false,
             Err(error) => panic!("{error}"),

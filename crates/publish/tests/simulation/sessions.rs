@@ -1,23 +1,18 @@
 //! When a host keeps its session, and when it must not.
 
-use std::time::Duration;
-
 use consul_mine_publish::{Event, Heartbeat, Publication};
+use consul_mine_testkit::Weather;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use tokio::time::sleep;
 
-use crate::host::{Host, TTL};
-use crate::world::Weather;
-use crate::{MINUTE, simulate};
-
-const RECORD: &str = "mine/hosts/web1";
-const SECOND: Duration = Duration::from_secs(1);
+use crate::host::{Host, TTL, remember};
+use crate::{MINUTE, RECORD, SECOND, simulate};
 
 #[test]
 fn a_server_that_is_starting_costs_no_session() {
     simulate(0..20, |consul, seed| async move {
-        let host = Host::published(&consul, seed, false).await;
+        let host = Host::published(&consul, seed, remember(seed)).await;
         let keys = consul.world().data.keys.clone();
         consul.world().is_starting = true;
         sleep(TTL).await;
@@ -31,7 +26,7 @@ fn a_server_that_is_starting_costs_no_session() {
 #[test]
 fn quick_reloads_never_forget_the_session_that_holds_the_keys() {
     simulate(0..10, |consul, seed| async move {
-        let mut host = Host::published(&consul, seed, seed.is_multiple_of(2)).await;
+        let mut host = Host::published(&consul, seed, remember(seed)).await;
         for reload in 0..300 {
             host.identity.ttl = TTL - SECOND * (reload % 3);
             host.start();
@@ -52,7 +47,7 @@ fn quick_reloads_never_forget_the_session_that_holds_the_keys() {
 #[test]
 fn a_host_is_not_reported_as_published_once_its_session_must_have_expired() {
     simulate(0..20, |consul, seed| async move {
-        let host = Host::published(&consul, seed, false).await;
+        let host = Host::published(&consul, seed, remember(seed)).await;
         consul.set_weather(if seed < 10 { Weather::CutOff } else { Weather::NoLeader });
         sleep(TTL).await;
         assert_eq!(host.report().state(), Publication::Published);
@@ -67,7 +62,7 @@ fn a_host_is_not_reported_as_published_once_its_session_must_have_expired() {
 #[test]
 fn renewals_need_a_main_loop_that_turns() {
     simulate(0..20, |consul, seed| async move {
-        let (mut host, main_loop) = (Host::new(&consul, "web1", seed, false), Heartbeat::default());
+        let (mut host, main_loop) = (Host::new(&consul, "web1", seed, remember(seed)), Heartbeat::default());
         host.main_loop = Some(main_loop.clone());
         host.start();
         // A loop that is merely slow.
@@ -93,7 +88,7 @@ fn renewals_need_a_main_loop_that_turns() {
 fn the_publisher_beats_while_it_runs_even_in_an_outage() {
     simulate(0..1, |consul, seed| async move {
         let (mut publisher, own) =
-            (Host::new(&consul, "web1", seed, false).publisher(), Heartbeat::default());
+            (Host::new(&consul, "web1", seed, remember(seed)).publisher(), Heartbeat::default());
         publisher.supervise(Heartbeat::default(), own.clone());
         consul.set_weather(Weather::CutOff);
         let running = spawn_local(async move { publisher.run().await });
@@ -108,7 +103,7 @@ fn the_publisher_beats_while_it_runs_even_in_an_outage() {
 #[test]
 fn a_restarted_agent_neither_renews_nor_withdraws_before_it_knows_what_to_publish() {
     simulate(0..5, |consul, seed| async move {
-        let mut host = Host::published(&consul, seed, false).await;
+        let mut host = Host::published(&consul, seed, remember(seed)).await;
         host.kill();
         let keys = consul.world().data.keys.clone();
         host.orders.send_modify(|order| order.desired = None);
@@ -123,7 +118,7 @@ fn a_restarted_agent_neither_renews_nor_withdraws_before_it_knows_what_to_publis
 #[test]
 fn each_event_is_told_once() {
     simulate(0..5, |consul, seed| async move {
-        let host = &mut Host::new(&consul, "web1", seed, false);
+        let host = &mut Host::new(&consul, "web1", seed, remember(seed));
         let (mut publisher, (sender, mut events)) = (host.publisher(), mpsc::unbounded_channel());
         publisher.send_events_to(sender);
         spawn_local(async move { publisher.run().await });

@@ -18,7 +18,7 @@ class Granted:
 
     # Consul's name for the stored token.
     accessors: dict[str, str] = field(default_factory=dict)
-    # The digest of the token that the minion's agent has.
+    # The accessor of the token that the minion's agent has.
     delivered: dict[str, str] = field(default_factory=dict)
     # Revoked while their keys stayed accepted. Only `grant` gives these another token.
     revoked: list[str] = field(default_factory=list)

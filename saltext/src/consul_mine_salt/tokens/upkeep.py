@@ -88,18 +88,17 @@ class Upkeep:
     def deliver(self, retries: minions.Retries) -> None:
         """Has each minion give its agent a token that is new, once the policy covers all that it needs."""
         with self._store.granted() as granted:
-            digests = {id_: digest(token) for id_ in granted.accessors if (token := self._store.read(id_))}
-            waiting = {minion for minion in digests if digests[minion] != granted.delivered.get(minion)}
-        replies = grants.ask_for_needs(self._node, retries.take_due(waiting & self._keys))
+            waiting = dict(granted.accessors.items() - granted.delivered.items())
+        replies = grants.ask_for_needs(self._node, retries.take_due(waiting.keys() & self._keys))
         if not (ids := list(replies)):
             return
         self._update(grants.needs_of(self._node, ids, replies))
         minions.ask(self._node, ids, "list", "saltutil.refresh_pillar", wait=True)
         returns = minions.ask(self._node, ids, "list", "consul_mine.take_token")
         with self._store.granted() as granted:
-            for minion in returns.keys() & granted.accessors.keys():
-                if returns[minion].value == digests.get(minion):
-                    granted.delivered[minion] = digests[minion]
+            for minion, _ in waiting.items() & granted.accessors.items():
+                if minion in returns and returns[minion].value == digest(self._store.read(minion) or ""):
+                    granted.delivered[minion] = waiting[minion]
                     retries.reset(minion)
 
     def _update(self, hosts: grants.ByMinion) -> None:

@@ -1,15 +1,16 @@
-//! ACL policies and tokens, and the catalog's nodes, which their rules name.
+//! ACL policies and tokens.
 
 use reqwest::{Method, StatusCode};
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
+use crate::client::Reply;
 use crate::{Client, Error};
 
 const WHAT: &str = "managing policies and tokens";
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Policy {
     /// Empty until Consul has the policy.
@@ -20,6 +21,9 @@ pub struct Policy {
     /// A listing leaves them out.
     #[serde(default)]
     pub rules: String,
+    /// Where its rules count, for reads and writes alike. Empty for everywhere.
+    #[serde(default, deserialize_with = "null_as_empty")]
+    pub datacenters: Vec<String>,
 }
 
 /// A token, less its secret.
@@ -30,7 +34,8 @@ pub struct TokenInfo {
     pub accessor: String,
     pub description: String,
     pub create_index: u64,
-    policies: Option<Vec<PolicyLink>>,
+    #[serde(default, deserialize_with = "null_as_empty")]
+    policies: Vec<PolicyLink>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -40,14 +45,16 @@ struct PolicyLink {
 }
 
 #[derive(Deserialize)]
-struct TokenSecret {
+pub struct NewToken {
+    #[serde(flatten)]
+    pub info: TokenInfo,
     #[serde(rename = "SecretID")]
-    secret: String,
+    pub secret: String,
 }
 
 impl TokenInfo {
     pub fn policy_ids(&self) -> impl Iterator<Item = &str> {
-        self.policies.iter().flatten().map(|link| link.id.as_str())
+        self.policies.iter().map(|link| link.id.as_str())
     }
 }
 
@@ -66,6 +73,7 @@ impl Client {
         Ok(self.put_acl::<Policy>(&path, json!(policy)).await?.id)
     }
 
+    /// See [`Self::delete_token`].
     pub async fn delete_policy(&self, id: &str) -> Result<(), Error> {
         self.delete_acl(&format!("policy/{id}")).await
     }
@@ -75,7 +83,7 @@ impl Client {
     }
 
     pub async fn token_secret(&self, accessor: &str) -> Result<String, Error> {
-        let TokenSecret { secret } = self.get_acl(&format!("token/{accessor}")).await?;
+        let NewToken { secret, .. } = self.get_acl(&format!("token/{accessor}")).await?;
         // What a token with only `acl = "read"` is shown.
         if secret == "<hidden>" {
             return Err(Error::Denied { what: WHAT.into(), text: "it may not see secrets".into() });
@@ -83,37 +91,36 @@ impl Client {
         Ok(secret)
     }
 
-    /// Returns the new token's secret.
-    pub async fn create_token(&self, description: &str, policy_id: &str) -> Result<String, Error> {
-        let token = json!({"Description": description, "Policies": [{"ID": policy_id}]});
-        Ok(self.put_acl::<TokenSecret>("token", token).await?.secret)
+    pub async fn create_token(&self, description: &str, policy_ids: &[&str]) -> Result<NewToken, Error> {
+        let policies: Vec<_> = policy_ids.iter().map(|id| json!({"ID": id})).collect();
+        self.put_acl("token", json!({"Description": description, "Policies": policies})).await
     }
 
+    /// Gives a token one more policy. Its secret stays, and so does whatever else it has.
+    pub async fn link_policy(&self, accessor: &str, policy_id: &str) -> Result<(), Error> {
+        let path = format!("token/{accessor}");
+        let mut token: serde_json::Map<String, Value> = self.get_acl(&path).await?;
+        let mut policies = token.get("Policies").and_then(Value::as_array).cloned().unwrap_or_default();
+        policies.push(json!({"ID": policy_id}));
+        token.insert("Policies".into(), policies.into());
+        self.put_acl::<IgnoredAny>(&path, token.into()).await.map(drop)
+    }
+
+    /// One that is gone already is no error. From 1.15, Consul gives the same reply when it does not know the
+    /// caller's token, so only a listing proves that a token is gone.
     pub async fn delete_token(&self, accessor: &str) -> Result<(), Error> {
         self.delete_acl(&format!("token/{accessor}")).await
     }
 
-    /// The names of the catalog's nodes that the token may read.
-    pub async fn node_names(&self) -> Result<Vec<String>, Error> {
-        #[derive(Deserialize)]
-        struct Node {
-            #[serde(rename = "Node")]
-            name: String,
-        }
-        let reply = self.send(self.read_request(Method::GET, "catalog/nodes"), "listing the nodes").await?;
-        Ok(reply.json::<Vec<Node>>().await?.into_iter().map(|node| node.name).collect())
-    }
-
     async fn get_acl<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        self.send(self.read_request(Method::GET, &format!("acl/{path}")), WHAT).await?.json().await
+        found(self.send(self.read_request(Method::GET, &format!("acl/{path}")), WHAT).await?).await
     }
 
-    async fn put_acl<T: DeserializeOwned>(&self, path: &str, body: serde_json::Value) -> Result<T, Error> {
+    async fn put_acl<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T, Error> {
         let request = self.request(Method::PUT, &format!("acl/{path}")).body(body.to_string());
-        self.send(request, WHAT).await?.json().await
+        found(self.send(request, WHAT).await?).await
     }
 
-    /// One that is gone already is no error.
     async fn delete_acl(&self, path: &str) -> Result<(), Error> {
         let reply = self.send(self.request(Method::DELETE, &format!("acl/{path}")), WHAT).await?;
         if reply.is(StatusCode::NOT_FOUND) {
@@ -121,4 +128,16 @@ impl Client {
         }
         reply.json::<IgnoredAny>().await.map(drop)
     }
+}
+
+/// For a missing token or policy, Consul 1.15 gives a 404 where older ones give a 403 with the same words.
+async fn found<T: DeserializeOwned>(reply: Reply<'_>) -> Result<T, Error> {
+    if reply.is(StatusCode::NOT_FOUND) {
+        return Err(Error::Denied { what: WHAT.into(), text: reply.error_text().await });
+    }
+    reply.json().await
+}
+
+fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Vec<T>, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
 }

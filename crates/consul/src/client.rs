@@ -7,15 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::error::{CONNECTION_CUT, NO_TOKEN};
+use crate::error::{CONNECTION_CUT, NO_TOKEN, RPC_RATE_LIMIT, TLS_FAILED};
 use crate::settings::Address;
 use crate::token::Token;
 use crate::wire::Tenancy;
-use crate::{Error, Settings, SetupError, tls};
+use crate::{Error, OpError, Settings, SetupError, tls};
 
 /// Consul resets connections past 200 from one address.
 const MAX_IN_FLIGHT: usize = 64;
@@ -30,7 +32,7 @@ pub struct Client {
     shared: Arc<Shared>,
     deadline: Duration,
     max_staleness: Option<Duration>,
-    /// Where reads go. `None` for the datacenter of the agent.
+    /// Where requests go. `None` for the datacenter of the agent.
     datacenter: Option<Arc<str>>,
     staleness_ms: Arc<AtomicU64>,
     in_flight: Arc<Semaphore>,
@@ -45,6 +47,7 @@ struct Shared {
     address: String,
     token: Token,
     tenancy: Tenancy,
+    tls_files: tls::Files,
 }
 
 /// A reply with a status of 200, 404 or 409, whose body is still to be read.
@@ -68,8 +71,11 @@ impl Client {
                 (builder.no_proxy().unix_socket(path), "http://localhost".to_owned(), address)
             }
             Address::Url(url) => {
-                let text = url.as_str().trim_end_matches('/').to_owned();
-                (if is_loopback(&url) { builder.no_proxy() } else { builder }, text.clone(), text)
+                let is_direct = is_loopback(&url);
+                let builder = if is_direct { builder.no_proxy() } else { builder };
+                let (builder, base_url) = tls::ask_for_name(settings, &url, is_direct, builder)?;
+                let text = |url: &Url| url.as_str().trim_end_matches('/').to_owned();
+                (builder, text(&base_url), text(&url))
             }
         };
         let http = builder
@@ -80,7 +86,7 @@ impl Client {
             (Token::within(settings, deadline)?, Arc::new(Semaphore::new(MAX_IN_FLIGHT)));
         let tenancy =
             Tenancy { namespace: settings.namespace.clone(), partition: settings.partition.clone() };
-        let shared = Shared { http, base_url, address, token, tenancy };
+        let shared = Shared { http, base_url, address, token, tenancy, tls_files: tls::Files::of(settings) };
         Ok(Self {
             shared: Arc::new(shared),
             deadline,
@@ -97,7 +103,7 @@ impl Client {
         Self { max_staleness: limit, ..self }
     }
 
-    /// A client whose reads go to another datacenter. Its writes and sessions stay in the local one.
+    /// A client whose requests go to another datacenter. It cannot create a session there.
     pub fn in_datacenter(&self, name: &str) -> Self {
         Self { datacenter: Some(name.into()), staleness_ms: Arc::default(), ..self.clone() }
     }
@@ -143,8 +149,18 @@ impl Client {
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.shared.http.request(method, format!("{}/v1/{path}", self.shared.base_url));
-        let request = if self.closes_connections { request.header("Connection", "close") } else { request };
+        let separator = if path.contains('?') { '&' } else { '?' };
+        let datacenter = self.datacenter().map(|name| format!("{separator}dc={name}")).unwrap_or_default();
+        let is_put = method == Method::PUT;
+        let mut request =
+            self.shared.http.request(method, format!("{}/v1/{path}{datacenter}", self.shared.base_url));
+        // Some proxies refuse a PUT without it.
+        if is_put {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        if self.closes_connections {
+            request = request.header("Connection", "close");
+        }
         match self.shared.token.current() {
             Some(token) => request.header("X-Consul-Token", token),
             None => request,
@@ -157,8 +173,7 @@ impl Client {
     pub(crate) fn read_request(&self, method: Method, path: &str) -> RequestBuilder {
         let separator = if path.contains('?') { '&' } else { '?' };
         let mode = if self.allows_stale() { "stale" } else { "consistent" };
-        let datacenter = self.datacenter().map(|name| format!("&dc={name}")).unwrap_or_default();
-        self.request(method, &format!("{path}{separator}{mode}{datacenter}"))
+        self.request(method, &format!("{path}{separator}{mode}"))
     }
 
     pub fn has_token(&self) -> bool {
@@ -178,8 +193,30 @@ impl Client {
         self.send_with(self.in_flight.acquire().await.ok(), request, what).await
     }
 
+    /// Like [`Self::send`], where the part of a listing that the token may read will do.
+    pub(crate) async fn send_for_part(
+        &self,
+        request: RequestBuilder,
+        what: &str,
+    ) -> Result<Reply<'_>, Error> {
+        self.exchange(self.in_flight.acquire().await.ok(), request, what).await
+    }
+
     /// A blocking query goes with no `turn`, which it would keep from the other requests for its whole wait.
     pub(crate) async fn send_with<'a>(
+        &'a self,
+        turn: Option<SemaphorePermit<'a>>,
+        request: RequestBuilder,
+        what: &str,
+    ) -> Result<Reply<'a>, Error> {
+        let reply = self.exchange(turn, request, what).await?;
+        match reply.header("X-Consul-Results-Filtered-By-ACLs") {
+            Some("true") => Err(self.denied(what, READS_A_PART)),
+            _ => Ok(reply),
+        }
+    }
+
+    async fn exchange<'a>(
         &'a self,
         turn: Option<SemaphorePermit<'a>>,
         request: RequestBuilder,
@@ -188,13 +225,14 @@ impl Client {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
         let reply = Reply { response, client: self, _turn: turn };
         Err(match reply.response.status() {
-            _ if reply.header("X-Consul-Results-Filtered-By-ACLs") == Some("true") => {
-                self.denied(what, READS_A_PART)
-            }
             StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::CONFLICT => return Ok(reply),
             StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => self.denied(what, &reply.error_text().await),
             StatusCode::PAYLOAD_TOO_LARGE => Error::TooLarge(reply.error_text().await),
-            status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+            status @ StatusCode::TOO_MANY_REQUESTS => {
+                let text = Some(reply.error_text().await).filter(|text| !text.is_empty());
+                Error::Unavailable { status: status.as_u16(), text: text.unwrap_or(RPC_RATE_LIMIT.into()) }
+            }
+            status if status.is_server_error() => {
                 Error::Unavailable { status: status.as_u16(), text: reply.error_text().await }
             }
             status if status.is_redirection() => {
@@ -221,6 +259,8 @@ impl Client {
     pub(crate) fn unreachable(&self, error: &reqwest::Error) -> Error {
         let cause = if error.is_timeout() {
             "it did not answer in time".into()
+        } else if let Some(error) = causes(error).find_map(|cause| cause.downcast_ref()) {
+            format!("{TLS_FAILED}: {}", self.shared.tls_files.explain(error))
         } else if is_cut(error) {
             format!("{}. {CONNECTION_CUT}", root_cause(error))
         } else {
@@ -275,7 +315,17 @@ impl Reply<'_> {
             .map_err(|error| self.client.not_consul(format!("HTTP {status}: {error}")))
     }
 
-    async fn error_text(mut self) -> String {
+    /// Why each operation failed, from a 409 to a transaction.
+    pub async fn rolled_back(self) -> Result<Vec<OpError>, Error> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct RolledBack {
+            errors: Vec<OpError>,
+        }
+        Ok(self.json::<RolledBack>().await?.errors)
+    }
+
+    pub async fn error_text(mut self) -> String {
         let start = self.response.chunk().await.ok().flatten().unwrap_or_default();
         let text = self.client.shared.token.redact(&String::from_utf8_lossy(&start));
         text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_ERROR_CHARS).collect()
@@ -291,13 +341,20 @@ fn is_loopback(url: &Url) -> bool {
 /// Whether the server took the connection, and then closed it without a reply.
 fn is_cut(error: &reqwest::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
-    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-    match causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
+    match causes(error).filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
         Some(cause) => {
             error.is_request() && matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
         }
         None => error.is_request() && !error.is_connect(),
     }
+}
+
+/// The error and all that led to it. The `source` of an I/O error skips the one that it wraps.
+fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+        let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+        wrapped.map(|inner| inner as &dyn std::error::Error).or_else(|| error.source())
+    })
 }
 
 fn root_cause(error: &dyn std::error::Error) -> String {

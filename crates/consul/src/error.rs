@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 pub(crate) const CONNECTION_CUT: &str = "Consul closes connections past its limit for one address \
     (http_max_conns_per_client, 200 by default)";
+/// Stands in for the empty body that Consul sends with it.
+pub(crate) const RPC_RATE_LIMIT: &str = "rate limit exceeded (the Consul agent's limits.rpc_rate)";
+pub(crate) const TLS_FAILED: &str = "TLS failed";
 pub(crate) const NO_TOKEN: &str = "no token is set";
 /// What Consul says of a datacenter that it does not know, or whose servers it cannot reach.
 const NO_WAY_TO_DATACENTER: [&str; 2] =
@@ -77,6 +80,30 @@ impl Error {
             Self::Unavailable { status: 429, text } => text.contains("concurrent connections"),
             _ => false,
         }
+    }
+
+    /// Whether Consul turned the request away because too many came.
+    pub fn is_rate_limited(&self) -> bool {
+        matches!(self, Self::Unavailable { text, .. } if text.contains("rate limit exceeded"))
+    }
+
+    /// Whether the handshake failed. The error then says what to mend.
+    pub fn is_tls(&self) -> bool {
+        matches!(self, Self::Unreachable { cause, .. } if cause.starts_with(TLS_FAILED))
+    }
+
+    /// Whether a policy or a token was made or deleted since it was last listed.
+    pub fn is_acl_conflict(&self) -> bool {
+        let signs = [
+            "already exists",
+            "ACL not found",
+            "No such ACL policy",
+            "No such policy",
+            "Cannot find",
+            "cannot find",
+            "does not exist",
+        ];
+        matches!(self, Self::Unavailable { text, .. } | Self::Denied { text, .. } | Self::NotConsul { cause: text, .. } if signs.iter().any(|sign| text.contains(sign)))
     }
 
     /// Whether the request was for another datacenter, to which there is no way.

@@ -43,6 +43,8 @@ pub trait Kv {
     async fn renew_session(&self, id: &SessionId) -> Result<bool, Error>;
     async fn session(&self, id: &SessionId) -> Result<Option<SessionInfo>, Error>;
     async fn destroy_session(&self, id: &SessionId) -> Result<(), Error>;
+    async fn sessions(&self) -> Result<Vec<SessionInfo>, Error>;
+    async fn node_names(&self) -> Result<Vec<String>, Error>;
     async fn register_node(&self, name: &str) -> Result<(), Error>;
     async fn deregister_node(&self, name: &str) -> Result<(), Error>;
 
@@ -143,6 +145,14 @@ impl Kv for Client {
 
     async fn destroy_session(&self, id: &SessionId) -> Result<(), Error> {
         self.destroy_session(id).await
+    }
+
+    async fn sessions(&self) -> Result<Vec<SessionInfo>, Error> {
+        self.sessions().await
+    }
+
+    async fn node_names(&self) -> Result<Vec<String>, Error> {
+        self.node_names().await
     }
 
     async fn register_node(&self, name: &str) -> Result<(), Error> {

@@ -19,7 +19,7 @@ mod wait;
 mod wire;
 mod write;
 
-pub use acl::{Policy, TokenInfo};
+pub use acl::{NewToken, Policy, TokenInfo};
 pub use client::Client;
 pub use error::{Error, OpError, SetupError};
 pub use health::Health;

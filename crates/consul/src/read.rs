@@ -12,7 +12,7 @@ use serde::Deserialize;
 
 use crate::client::{READS_A_PART, Reply};
 use crate::results::{Results, Summary};
-use crate::wire::{WireOp, rolled_back};
+use crate::wire::WireOp;
 use crate::{Client, Error, MAX_TXN_OPS, Op, OpError};
 
 /// A reply is parsed in pieces that stay in the processor's cache.
@@ -41,6 +41,15 @@ impl Read {
     /// Whether this is a start of all that `other` finds.
     pub fn covers(&self, other: &Self) -> bool {
         matches!(self, Self::Tree(_)) && self.finds(other.text())
+    }
+}
+
+impl<'a> From<&'a Read> for WireOp<'a> {
+    fn from(read: &'a Read) -> Self {
+        match read {
+            Read::Key(key) => Self { verb: "get", key, ..Self::default() },
+            Read::Tree(key) => Self { verb: "get-tree", key, ..Self::default() },
+        }
     }
 }
 
@@ -88,10 +97,10 @@ impl Client {
     async fn read_entries(&self, reads: &[Read], mut found: impl FnMut(Entry)) -> Result<Summary, Error> {
         let mut ops: Vec<_> = reads.iter().map(WireOp::from).collect();
         while !ops.is_empty() {
-            let request = self.read_request(Method::PUT, "txn").body(self.transaction_body(&ops));
+            let request = self.read_request(Method::PUT, "txn").body(self.tenancy().transaction_body(&ops));
             let mut reply = self.send(request, "reading keys").await?;
             if reply.is(StatusCode::CONFLICT) {
-                self.drop_missing(&mut ops, rolled_back(reply).await?)?;
+                self.drop_missing(&mut ops, reply.rolled_back().await?)?;
                 continue;
             }
             self.check_staleness(&reply)?;
@@ -131,12 +140,12 @@ impl Client {
             let keys: Vec<_> = places.iter().map(|place| probed_key(place)).collect();
             let ops: Vec<_> =
                 keys.iter().map(|key| WireOp::from(&Op::Check { key, index: Some(0) })).collect();
-            let request = self.read_request(Method::PUT, "txn").body(self.transaction_body(&ops));
+            let request = self.read_request(Method::PUT, "txn").body(self.tenancy().transaction_body(&ops));
             let reply = self.send(request, &format!("reading {}", places[0])).await?;
             if !reply.is(StatusCode::CONFLICT) {
                 return Err(self.not_consul(format!("HTTP {} to a failing check", reply.response.status())));
             }
-            if let Some(error) = rolled_back(reply).await?.iter().find(|error| error.is_denied()) {
+            if let Some(error) = reply.rolled_back().await?.iter().find(|error| error.is_denied()) {
                 let place = places.get(error.op).unwrap_or(&places[0]);
                 return Err(self.denied(&format!("reading {place}"), &error.what));
             }
@@ -184,8 +193,18 @@ impl Client {
 
     /// The names of all datacenters that the local one knows, its own too.
     pub async fn datacenters(&self) -> Result<BTreeSet<String>, Error> {
+        let (local, mut all) = self.local_and_other_datacenters().await?;
+        all.insert(local);
+        Ok(all)
+    }
+
+    /// Consul sorts datacenters by distance, so its own comes first. Unlike `agent/self`, this needs no right.
+    pub async fn local_and_other_datacenters(&self) -> Result<(String, BTreeSet<String>), Error> {
         let request = self.request(Method::GET, "catalog/datacenters");
-        self.send(request, "listing the datacenters").await?.json().await
+        let names: Vec<String> = self.send(request, "listing the datacenters").await?.json().await?;
+        let mut names = names.into_iter();
+        let local = names.next().ok_or_else(|| self.not_consul("it lists no datacenter"))?;
+        Ok((local, names.collect()))
     }
 }
 

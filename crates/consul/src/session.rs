@@ -88,6 +88,13 @@ impl Client {
         Ok(found.and_then(|sessions| sessions.into_iter().next()))
     }
 
+    /// All sessions that the token may read.
+    pub async fn sessions(&self) -> Result<Vec<SessionInfo>, Error> {
+        let request = self.request(Method::GET, "session/list?consistent");
+        let found: Option<_> = self.send_for_part(request, "listing the sessions").await?.json().await?;
+        Ok(found.unwrap_or_default())
+    }
+
     /// Ends the session, and with it its keys. One that is gone already is no error.
     pub async fn destroy_session(&self, id: &SessionId) -> Result<(), Error> {
         let request = self.request(Method::PUT, &format!("session/destroy/{id}"));
@@ -97,6 +104,18 @@ impl Client {
             Err(Error::Unavailable { text, .. }) if text.contains("Unknown session") => Ok(()),
             Err(error) => Err(error),
         }
+    }
+
+    /// The names of the catalog's nodes that the token may read.
+    pub async fn node_names(&self) -> Result<Vec<String>, Error> {
+        #[derive(Deserialize)]
+        struct Node {
+            #[serde(rename = "Node")]
+            name: String,
+        }
+        let request = self.read_request(Method::GET, "catalog/nodes");
+        let reply = self.send_for_part(request, "listing the nodes").await?;
+        Ok(reply.json::<Vec<Node>>().await?.into_iter().map(|node| node.name).collect())
     }
 
     /// Makes a node that no Consul agent owns, so that no agent's leave ends its sessions. A node that exists is

@@ -1,9 +1,11 @@
 //! Writing keys, under a session or not.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 
-use crate::wire::{WireOp, rolled_back};
+use crate::wire::WireOp;
 use crate::{Client, Error, SessionId};
 
 /// Consul's default limit on the body of a transaction.
@@ -34,6 +36,28 @@ impl Op<'_> {
     }
 }
 
+impl<'a> From<&Op<'a>> for WireOp<'a> {
+    fn from(op: &Op<'a>) -> Self {
+        match *op {
+            Op::Lock { key, value, flags, session } => {
+                let value = Some(STANDARD.encode(value));
+                Self { verb: "lock", key, value, flags: Some(flags), session: Some(&session.0), index: None }
+            }
+            Op::Unlock { key, value, flags, session } => {
+                Self { verb: "unlock", ..Self::from(&Op::Lock { key, value, flags, session }) }
+            }
+            Op::Set { key, value, flags } => {
+                let value = Some(STANDARD.encode(value));
+                Self { verb: "set", key, value, flags: Some(flags), ..Self::default() }
+            }
+            Op::Delete { key } => Self { verb: "delete", key, ..Self::default() },
+            Op::DeleteTree { prefix } => Self { verb: "delete-tree", key: prefix, ..Self::default() },
+            Op::Check { key, index: None } => Self { verb: "check-not-exists", key, ..Self::default() },
+            Op::Check { key, index } => Self { verb: "check-index", key, index, ..Self::default() },
+        }
+    }
+}
+
 impl Client {
     /// Applies all of `ops` or none. Returns each key that was set or checked, with its index.
     pub async fn transact(&self, ops: &[Op<'_>]) -> Result<Vec<(String, u64)>, Error> {
@@ -55,10 +79,13 @@ impl Client {
         }
         let ops: Vec<_> = ops.iter().map(WireOp::from).collect();
         let reply = self
-            .send(self.request(Method::PUT, "txn").body(self.transaction_body(&ops)), "writing keys")
+            .send(
+                self.request(Method::PUT, "txn").body(self.tenancy().transaction_body(&ops)),
+                "writing keys",
+            )
             .await?;
         if reply.is(StatusCode::CONFLICT) {
-            return Err(Error::RolledBack(rolled_back(reply).await?));
+            return Err(Error::RolledBack(reply.rolled_back().await?));
         }
         let applied: Applied = reply.json().await?;
         let results = applied.results.unwrap_or_default();

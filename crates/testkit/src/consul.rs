@@ -303,6 +303,17 @@ impl Kv for Consul {
         .await
     }
 
+    async fn sessions(&self) -> Result<Vec<SessionInfo>, Error> {
+        self.call(false, |world| {
+            Ok(world.data.sessions.values().map(|session| session.info.clone()).collect())
+        })
+        .await
+    }
+
+    async fn node_names(&self) -> Result<Vec<String>, Error> {
+        self.call(false, |world| Ok(world.data.nodes.iter().cloned().collect())).await
+    }
+
     async fn register_node(&self, name: &str) -> Result<(), Error> {
         let name = name.to_owned();
         self.call(true, |world| world.check_node(&name).map(|()| _ = world.data.nodes.insert(name))).await

@@ -1,33 +1,33 @@
 //! `grant` and `revoke`: a policy and a token for each host. Salt's runners of those names run them.
 
+mod acl;
 mod grant;
 mod holdings;
 mod needs;
-mod nodes;
+mod places;
+mod revoke;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 
+use acl::{Acl, Mode};
 use consul_mine_cli::{Failure, Kind, json_pretty, print};
 use consul_mine_client::Error;
 use consul_mine_layout::HostId;
-use consul_mine_read::{Json, KeepGrains, Mine, Query, States, Want};
-use consul_mine_target::{Nodegroups, Target};
-use futures_util::future::try_join_all;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use grant::{Granter, Mode, Outcome};
-use holdings::Holding;
-use needs::Needs;
-use nodes::Nodes;
-use serde::Deserialize;
-use serde_json::Value;
+use grant::{Host, Outcome};
+use needs::{Needs, Told};
+use places::Places;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::cli::{Context, read_failure};
+use crate::cli::Context;
 
 const MAX_INPUT_BYTES: usize = 1 << 30;
 /// Consul puts writes that come together into one entry of its log.
-const HOSTS_AT_ONCE: usize = 8;
+const HOSTS_AT_ONCE: usize = 16;
+/// How often a run starts from a new listing, because Consul was not as the last one said.
+const TRIES: u32 = 7;
 
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
@@ -39,6 +39,12 @@ pub enum Command {
     Grant {
         #[command(flatten)]
         mode: Mode,
+        /// Read no hosts, and give the Salt master its token, which has a keeper's rules
+        #[arg(long, conflicts_with = "update_only")]
+        master: bool,
+        /// Read no hosts, and list those that have a policy. Prints no secret
+        #[arg(long, conflicts_with_all = ["master", "rotate", "retire", "update_only", "test"])]
+        list: bool,
         /// Say what would change, and change nothing
         #[arg(long)]
         test: bool,
@@ -58,17 +64,29 @@ pub enum Command {
 struct Input {
     /// Each is read by itself, so that what one host says costs no other its token.
     hosts: BTreeMap<HostId, Box<RawValue>>,
-    /// The other hosts that may have a claim to a node.
-    #[serde(default)]
-    fleet: BTreeSet<HostId>,
-    #[serde(default)]
-    nodes: BTreeMap<HostId, String>,
+    /// Callers may still send these two.
+    #[serde(default, rename = "fleet")]
+    _fleet: IgnoredAny,
+    #[serde(default, rename = "nodes")]
+    _nodes: IgnoredAny,
+}
+
+#[derive(Serialize)]
+struct Listed<'a> {
+    accessor: Option<&'a str>,
+    datacenter: Option<&'a str>,
+    old_tokens: usize,
+    /// Its token writes in every datacenter, or reads in only one.
+    outdated: bool,
 }
 
 pub async fn run(command: Command, context: &Context) -> Result<(), Failure> {
+    let acl = |test| Acl::new(&context.mine, test);
     match command {
-        Command::Grant { mode, test } => grant(context, read_input()?, mode, test).await,
-        Command::Revoke { ids, test } => revoke(&context.mine, &ids, test).await,
+        Command::Grant { list: true, .. } => list(&acl(true)).await,
+        Command::Grant { master: true, mode, test, .. } => show(&grant::master(&acl(test), mode).await?),
+        Command::Grant { mode, test, .. } => grant(context, &acl(test), read_input()?, mode).await,
+        Command::Revoke { ids, test } => show(&revoke::hosts(&acl(test), &ids.into_iter().collect()).await?),
     }
 }
 
@@ -79,116 +97,66 @@ fn read_input() -> Result<Input, Failure> {
     serde_json::from_str(&text).map_err(|error| bad(error.to_string()))
 }
 
-async fn grant(context: &Context, mut input: Input, mode: Mode, test: bool) -> Result<(), Failure> {
-    let mine = &context.mine;
-    let holdings = list_holdings(mine).await?;
-    input.fleet.extend(input.hosts.keys().cloned());
-    let mut nodes = Nodes::new(catalog(mine).await?, input.nodes, &input.fleet);
-    for (id, holding) in &holdings {
-        nodes.add_user(&holding.node, id);
-    }
-
+async fn grant(context: &Context, acl: &Acl<'_>, input: Input, mode: Mode) -> Result<(), Failure> {
     let secrets = context.config.secret_names();
-    let (mut outcomes, mut accepted) = (BTreeMap::new(), BTreeMap::new());
+    let (mut hosts, mut outcomes) = (BTreeMap::new(), BTreeMap::new());
     for (id, told) in input.hosts {
-        if mode.update_only && !holdings.contains_key(&id) {
-            continue;
-        }
-        let told = serde_json::from_str(told.get())
-            .map_err(|error| format!("what it reports is unreadable: {error}"));
-        match nodes.of(&id).and_then(|node| Ok((node, Needs::of(told?, &mine.prefix, &secrets)))) {
-            Ok(host) => _ = accepted.insert(id, host),
-            Err(refused) => _ = outcomes.insert(id, Outcome::Refused { refused }),
+        match serde_json::from_str::<Told>(told.get()) {
+            Ok(told) => {
+                let datacenter = told.datacenter.clone();
+                hosts.insert(id, Host { needs: Needs::of(told, &acl.mine.prefix, &secrets), datacenter });
+            }
+            Err(error) => {
+                outcomes.insert(
+                    id,
+                    Outcome::Refused { refused: format!("what it reports is unreadable: {error}") },
+                );
+            }
         }
     }
-    add_published(context, &mut accepted).await?;
-
-    let granter = Granter { client: &mine.client, prefix: &mine.prefix, mode, test };
-    let grants = stream::iter(accepted).map(async |(id, (node, needs))| {
-        granter.grant(&id, node, needs, holdings.get(&id)).await.map(|outcome| (id, outcome))
-    });
-    outcomes.extend(grants.buffered(HOSTS_AT_ONCE).try_collect::<Vec<_>>().await.map_err(acl_failure)?);
-
-    print(&json_pretty(&outcomes))?;
+    outcomes.extend(grant::hosts(acl, hosts, mode).await?);
+    show(&outcomes)?;
     match outcomes.values().filter(|outcome| matches!(outcome, Outcome::Refused { .. })).count() {
         0 => Ok(()),
         count => Err(Failure::new(Kind::No, format!("{count} of {} host(s) were refused", outcomes.len()))),
     }
 }
 
-/// A host's record names the functions that its token may not write, and its grains give its index keys.
-async fn add_published(
-    context: &Context,
-    hosts: &mut BTreeMap<HostId, (String, Needs)>,
-) -> Result<(), Failure> {
-    let ids: Vec<_> = hosts.keys().map(HostId::as_str).collect();
-    let (kind, text) = if ids.is_empty() {
-        return Ok(());
-    } else if ids.iter().any(|id| id.contains(',')) {
-        (consul_mine_target::Kind::Glob, "*".to_owned())
-    } else {
-        (consul_mine_target::Kind::List, ids.join(","))
-    };
-    let want = Want { grains: KeepGrains::All, records: true, ..Want::default() };
-    let query = Query::new(Target::parse(kind, &text, &Nodegroups::default())?, want);
-    for (id, host) in context.read(&Query { states: States::IncludeDown, ..query }).await?.hosts {
-        let Some((_, needs)) = hosts.get_mut(&id) else { continue };
-        needs.add_functions(host.functions().into_iter().flat_map(BTreeMap::keys).cloned());
-        if let Some(Value::Object(grains)) = host.grains.as_ref().map(Json::parse) {
-            needs.add_grains(&grains, host.withheld_grains());
-        }
+async fn list(acl: &Acl<'_>) -> Result<(), Failure> {
+    let holdings = acl.list().await.map_err(acl_failure)?;
+    let places = Places::new(acl.mine).await?;
+    let reader = holdings.named(&holdings::reader_policy_name(&acl.mine.prefix));
+    let reader = reader.map_or("", |holding| &holding.policy.id);
+    let mut listed = BTreeMap::new();
+    for id in holdings.hosts() {
+        let own: Vec<_> =
+            holdings.of(id).filter(|own| places.pick(|name| own.counts_in(name)).is_some()).collect();
+        let rank = |own: &&&holdings::Holding| {
+            let last = own.tokens.last().map(|token| token.generation);
+            (own.datacenter() == Some(&places.local), own.datacenter().is_some(), last)
+        };
+        let Some(holding) = own.iter().max_by_key(rank) else { continue };
+        let host = Listed {
+            accessor: holding.tokens.last().map(|token| token.info.accessor.as_str()),
+            datacenter: holding.datacenter(),
+            old_tokens: holding.tokens.len().saturating_sub(1),
+            outdated: holding.datacenter().is_none() || holding.tokens_without(reader).next().is_some(),
+        };
+        listed.insert(id, host);
     }
-    Ok(())
+    show(&listed)
 }
 
-async fn catalog(mine: &Mine) -> Result<Vec<String>, Failure> {
-    let mines = mine.each_datacenter().await.map_err(read_failure)?;
-    let names =
-        try_join_all(mines.iter().map(|mine| mine.client.node_names())).await.map_err(acl_failure)?.concat();
-    // A catalog has its servers at least.
-    if names.is_empty() {
-        return Err(acl_failure(Error::Denied {
-            what: "listing the nodes".into(),
-            text: "it sees none".into(),
-        }));
-    }
-    Ok(names)
-}
-
-/// Prints whether each host had anything to delete.
-async fn revoke(mine: &Mine, ids: &[HostId], test: bool) -> Result<(), Failure> {
-    let holdings = list_holdings(mine).await?;
-    let ids: BTreeSet<_> = ids.iter().collect();
-    if !test {
-        for holding in ids.iter().filter_map(|id| holdings.get(*id)) {
-            // The policy last, since it is how a second run finds the tokens.
-            for token in &holding.tokens {
-                mine.client.delete_token(&token.accessor).await.map_err(acl_failure)?;
-            }
-            mine.client.delete_policy(&holding.policy.id).await.map_err(acl_failure)?;
-        }
-    }
-    let revoked: BTreeMap<_, _> = ids.into_iter().map(|id| (id, holdings.contains_key(id))).collect();
-    print(&json_pretty(&revoked)).map(drop)
-}
-
-async fn list_holdings(mine: &Mine) -> Result<BTreeMap<HostId, Holding>, Failure> {
-    let listed = mine.patiently(|| async { Ok(holdings::list(&mine.client, &mine.prefix).await?) }).await;
-    listed.map_err(|error| match error {
-        consul_mine_read::Error::Consul(error) => acl_failure(error),
-        other => read_failure(other),
-    })
+fn show(value: &impl Serialize) -> Result<(), Failure> {
+    print(&json_pretty(value)).map(drop)
 }
 
 fn acl_failure(error: Error) -> Failure {
     match error {
-        Error::Denied { .. } => Failure::new(
-            Kind::Denied,
-            format!(
-                "{error}. Consul's ACLs have to be on, and this token (consul_mine:acl_token in Salt) needs \
-                 `acl = \"write\"`, and to read the nodes and the mine"
-            ),
-        ),
+        Error::Denied { .. } => Failure::new(Kind::Denied, format!("{error}. {NEEDED_RIGHTS}")),
         other => other.into(),
     }
 }
+
+const NEEDED_RIGHTS: &str = "Consul's ACLs have to be on, and this token (consul_mine:acl_token in Salt) needs \
+    `acl = \"write\"`, and to read the mine";

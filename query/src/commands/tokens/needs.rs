@@ -28,6 +28,8 @@ pub struct Told {
     service: Option<String>,
     /// What `consul-mine-agent policy host` printed there.
     rules: String,
+    /// Where it lives, if the caller knows.
+    pub datacenter: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -69,13 +71,19 @@ impl Needs {
     ///
     /// No source knows all of a host's names, so a function keeps its rule. Index rules would pile up, so those
     /// that are not needed go whenever the policy is written.
-    pub fn rules(mut self, prefix: &Prefix, id: &HostId, node: &str, old: &str) -> Result<String, String> {
+    pub fn rules(
+        mut self,
+        prefix: &Prefix,
+        id: &HostId,
+        node: Option<&str>,
+        old: &str,
+    ) -> Result<String, String> {
         let kept = Self::in_rules(old, prefix);
         self.functions.extend(kept.functions);
         self.service = self.service.or(kept.service);
         let write = |index| {
             let (functions, service) = (self.functions.clone(), self.service.as_deref());
-            let host = policy::Host { id, node: Some(node), functions, index, hints: true, service };
+            let host = policy::Host { id, node, functions, index, hints: true, service };
             policy::reader(prefix) + &policy::host(prefix, &host)
         };
         if write(&self.index | &kept.index) == old {
@@ -136,7 +144,7 @@ mod tests {
     fn rules(told: Value, old: &str) -> Result<String, String> {
         let prefix = Prefix::default();
         let needs = Needs::of(serde_json::from_value(told).unwrap(), &prefix, &SecretNames::default());
-        needs.rules(&prefix, &"web1".parse().unwrap(), "node1", old)
+        needs.rules(&prefix, &"web1".parse().unwrap(), None, old)
     }
 
     #[test]
@@ -154,7 +162,8 @@ mod tests {
         let rules = rules(told, "").unwrap();
         let mut lines = rules.lines().map(|line| line.split('"').collect::<Vec<_>>());
         assert_eq!(lines.next().unwrap()[..4], ["key_prefix ", "mine/", " { policy = ", "list"]);
-        assert_eq!(lines.next().unwrap()[..2], ["session ", "node1"]);
+        assert_eq!(lines.next().unwrap()[..2], ["node ", "consul-mine.web1"]);
+        assert_eq!(lines.next().unwrap()[..2], ["session ", "consul-mine.web1"]);
         for line in lines {
             assert!(
                 line.len() == 5 && (line[1].ends_with("/web1") || line[1] == "mine/copies/web1/"),

@@ -1,7 +1,7 @@
 //! An answer: what a read found, and the ways to narrow it. No I/O.
 
 use consul_mine_layout::{FunctionName, HostId};
-use consul_mine_read::{Found, Host, Json, KeepGrains, Query, States};
+use consul_mine_read::{Found, Host, Json, KeepGrains, Query, States, Warning};
 use consul_mine_target::{Grains, grain_at};
 use serde_json::Value;
 
@@ -27,6 +27,16 @@ pub struct Answer {
     /// Sorted by id.
     pub hosts: Vec<(HostId, Host)>,
     pub warnings: Vec<String>,
+    /// For `--require-all`: every host that matches, with a value or without, and each that the target lists.
+    pub required: Vec<HostId>,
+    pub for_salt: Option<AboutMine>,
+}
+
+/// What `mine.get` has to know of the whole mine, to trust an answer.
+pub struct AboutMine {
+    pub has_no_hosts: bool,
+    /// Those that were not read because nothing says which to read.
+    pub other_datacenters: Vec<String>,
 }
 
 impl Answer {
@@ -35,33 +45,55 @@ impl Answer {
             KeepGrains::Paths(paths) => paths.clone(),
             KeepGrains::None | KeepGrains::All => Vec::new(),
         };
-        Self {
+        let listed = found.warnings.iter().flat_map(|warning| match warning {
+            Warning::NotThere { ids } => ids.as_slice(),
+            _ => &[],
+        });
+        let absent: Vec<_> = listed.cloned().collect();
+        let mut answer = Self {
             shape,
             functions: query.want.functions.clone(),
             grain_paths,
             includes_down: query.states != States::Up,
             hosts: found.hosts,
             warnings: found.warnings.iter().map(ToString::to_string).collect(),
+            required: Vec::new(),
+            for_salt: None,
+        };
+        if query.want.every_host {
+            answer.required = answer.ids(|_| true).cloned().chain(absent).collect();
+            answer.drop_hosts_with_nothing();
         }
+        answer
     }
 
     pub fn values(&self, function: usize) -> impl Iterator<Item = (&HostId, &Json)> {
         self.hosts.iter().filter_map(move |(id, host)| Some((id, host.value(function)?)))
     }
 
-    /// The hosts whose value only the Salt master has.
-    pub fn restricted(&self, function: usize) -> impl Iterator<Item = &HostId> {
-        self.hosts.iter().filter(move |(_, host)| host.restricts(function)).map(|(id, _)| id)
+    pub fn ids(&self, is_one: impl Fn(&Host) -> bool) -> impl Iterator<Item = &HostId> {
+        self.hosts.iter().filter(move |(_, host)| is_one(host)).map(|(id, _)| id)
+    }
+
+    pub fn host(&self, id: &HostId) -> Option<&Host> {
+        self.hosts.binary_search_by(|(own, _)| own.cmp(id)).ok().map(|at| &self.hosts[at].1)
+    }
+
+    /// Replaces each value with the one address that [`own_address`] picks.
+    pub fn pick_address(&mut self) {
+        self.change_values("has no address", |address, value| {
+            own_address(address, value).as_ref().map(Json::from)
+        });
     }
 
     /// Replaces each value with its part at `path`, and leaves out those that have none.
     pub fn pick_field(&mut self, path: &str) {
-        self.change_values(&format!("has no field {path}"), |value| field(value.parse(), path));
+        self.change_values(&format!("has no field {path}"), |_, value| field(value.parse(), path));
     }
 
     /// Leaves out the values that hold nothing.
     pub fn skip_empty(&mut self) {
-        self.change_values("is empty", |value| (!is_empty(value)).then(|| value.clone()));
+        self.change_values("is empty", |_, value| (!is_empty(value)).then(|| value.clone()));
     }
 
     /// Leaves out, with a warning, each host for which `problem` names one.
@@ -73,20 +105,33 @@ impl Answer {
         });
     }
 
-    /// `problem` is said of each value for which `change` gives nothing.
-    fn change_values(&mut self, problem: &str, change: impl Fn(&Json) -> Option<Json>) {
-        self.hosts.retain_mut(|(id, host)| {
+    /// `change` gets the host's address too. `problem` is said of each value for which it gives nothing.
+    fn change_values(&mut self, problem: &str, change: impl Fn(Option<&str>, &Json) -> Option<Json>) {
+        for (id, host) in &mut self.hosts {
+            let address = host.address().map(str::to_owned);
             host.change_values(|function, value| {
-                let changed = change(value);
+                let changed = change(address.as_deref(), value);
                 if changed.is_none() {
                     let name = &self.functions[function];
                     self.warnings.push(format!("{id} was left out: its {name} {problem}"));
                 }
                 changed
             });
-            host.has_values() || (0..self.functions.len()).any(|function| host.restricts(function))
-        });
+        }
+        self.drop_hosts_with_nothing();
     }
+
+    fn drop_hosts_with_nothing(&mut self) {
+        self.hosts.retain(|(_, host)| (0..self.functions.len()).any(|function| host.may_have(function)));
+    }
+}
+
+/// Of a list, the address of the host's default route if it is there, and otherwise the first. Salt sorts addresses,
+/// so the first may be that of a bridge such as `docker0`.
+pub fn own_address(default_route: Option<&str>, value: &Json) -> Option<Value> {
+    let Value::Array(members) = value.parse() else { return Some(value.parse()) };
+    let routed = default_route.and_then(|address| members.iter().find(|member| **member == address));
+    routed.or(members.first()).cloned()
 }
 
 /// As with a grain, a key that is the whole path comes first. The walk starts above the value, which may be a list.

@@ -176,3 +176,33 @@ def test_nodegroups_may_be_a_list_of_mappings(mine, tmp_path):
     (tmp_path / "groups").write_text("nodegroups:\n  - web: 'web*'\n  - db: G@role:db\n")
     for flag in ("--nodegroups", "--config"):
         assert mine.hosts("-N", "db", flag, tmp_path / "groups") == ["db1"]
+
+
+def test_min_hosts_counts_each_function(mine):
+    done = mine.query("get", "web*", "addrs,motd", "--min-hosts", "2")
+    assert (done.returncode, "found 1 host(s) with motd" in done.stderr) == (1, True)
+    assert mine.query("get", "web*", "addrs,nics", "--min-hosts", "2").returncode == 0
+    assert mine.query("get", "web*", "addrs,nothing").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        (["doctor"], "--min-hosts=99"),
+        (["doctor"], "--allow-partial"),
+        (["explain", "*", "web1"], "--min-hosts=2"),
+        (["evict", "nobody"], "--stale=1m"),
+        (["evict", "nobody"], "--min-hosts=1"),
+        (["forget", "nobody"], "--nodegroups=groups"),
+        (["revoke", "nobody"], "--stale=1m"),
+        (["keeper"], "--out=json"),
+    ],
+)
+def test_a_command_takes_and_lists_only_its_own_flags(mine, command, flag):
+    name = flag.split("=")[0]
+    for words in ([*command, flag], [flag, *command]):
+        done = mine.query(*words, timeout=30)
+        assert (done.returncode, f"`{command[0]}` takes no {name}" in done.stderr) == (2, True), done.stderr
+    listed = mine.query(command[0], "--help").stdout
+    assert name not in listed and "--timeout" in listed
+    assert name in mine.query("get", "--help").stdout

@@ -6,8 +6,13 @@ import urllib.request
 from harness import Daemon, clean_env, free_port, host, run, wait_for
 
 FLEET = [
-    host("web1", ["127.0.0.11", "127.0.0.99"], roles=["web", "tls-on"], cloud={"zone": "ams-1"}),
-    host("db1", "::1", roles=["db", "{{ lookup('pipe', 'id') }}"]),
+    {
+        **host(
+            "web1", ["127.0.0.10", "127.0.0.11"], roles=["web", "tls-on"], cloud={"zone": "ams-1"}, env="тест"
+        ),
+        "address": "127.0.0.11",
+    },
+    host("db1", "::1", roles=["db", "{{ lookup('pipe', 'id') }}"], env="прод"),
     host("templated", ["{{ lookup('pipe', 'id') }}"], roles=["web"]),
     host("range[1:3]", ["127.0.0.12"]),
     host("unplugged", []),
@@ -16,7 +21,7 @@ FLEET = [
 
 def test_ansible_reads_the_inventory(mine, tmp_path):
     mine.fleet(FLEET)
-    done = mine.query("get", "*", "f", "--out", "ansible", "--group-by", "roles,cloud:zone")
+    done = mine.query("get", "*", "f", "--out", "ansible", "--group-by", "roles,cloud:zone,env")
     assert all(f"{name} was left out" in done.stderr for name in ["templated", "range[1:3]", "unplugged"])
     assert "{{" not in done.stdout
     (tmp_path / "inventory.json").write_text(done.stdout)
@@ -29,15 +34,14 @@ def test_ansible_reads_the_inventory(mine, tmp_path):
         "db1": {"ansible_host": "::1"},
     }
     groups = {
-        name: inventory[name]["hosts"]
-        for name in ["roles_web", "roles_tls_on", "roles_db", "cloud_zone_ams_1"]
-    }
-    assert groups == {
         "roles_web": ["web1"],
         "roles_tls_on": ["web1"],
         "roles_db": ["db1"],
         "cloud_zone_ams_1": ["web1"],
+        "env_тест": ["web1"],
+        "env_прод": ["db1"],
     }
+    assert {name: inventory[name]["hosts"] for name in groups} == groups
 
 
 def test_prometheus_discovers_the_targets_of_a_watched_file(mine, tmp_path):

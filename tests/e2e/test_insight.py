@@ -34,6 +34,23 @@ def test_explain_does_not_call_a_host_dead_for_its_grains(mine):
         assert f"{name} is alive, but its grains are missing or corrupt" in done.stderr
 
 
+def test_explain_tells_a_dead_host_from_one_whose_token_was_revoked(guarded):
+    guarded.fleet([{**host(name), "state": "down"} for name in ("dead", "revoked")])
+
+    def has_token(name, env=None):
+        return json.loads(guarded.query("explain", "*", name, "--out", "json", env=env).stdout).get(
+            "has_token"
+        )
+
+    assert has_token("revoked") is None, "no host has a token of its own"
+    guarded.query("grant", input=json.dumps({"hosts": {"dead": {}, "revoked": {}}}), check=True)
+    guarded.query("revoke", "revoked", check=True)
+    assert (has_token("dead"), has_token("revoked")) == (True, False)
+    assert "was revoked" in guarded.query("explain", "*", "revoked").stdout
+    reader = guarded.consul.new_token('key_prefix "mine/" { policy = "read" }')
+    assert has_token("revoked", guarded.env(CONSUL_HTTP_TOKEN=reader)) is None
+
+
 def test_a_failing_function_shows_since_when_across_a_restart(mine):
     mine.agent("web1")
     agent = mine.agent("web2", wait=False, mine_functions={"test.ping": [], "file.read": ["/nonexistent"]})

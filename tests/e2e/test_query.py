@@ -24,7 +24,7 @@ FLEET = [
 def test_shapes_and_forms(mine):
     mine.fleet(FLEET)
     addresses = {"web1": ["10.0.0.1"], "web2": ["10.0.0.2", "::2"]}
-    both = {"f": addresses, "g": {"web2": {"a": 2**70, "z": 1}}}
+    both = {"f": addresses, "g": {"web2": {"z": 1, "a": 2**70}}}
     assert mine.query("get", "*", "g,f").stdout == json.dumps(both, indent=2) + "\n"
     assert mine.get("*", "f,f") == addresses
     assert mine.get("*", "f,nothing") == {"f": addresses}
@@ -40,6 +40,9 @@ def test_shapes_and_forms(mine):
         mine.query("get", "*", "f", "--out", "table").stdout
         == "ID    f\nweb1  10.0.0.1\nweb2  10.0.0.2, ::2\n"
     )
+    for form in ["json", "yaml", "txt", "table", "report"]:
+        text = mine.query("get", "web2", "g", "--out", form).stdout
+        assert text.index("z") < text.index(str(2**70)), "the keys inside a value keep their order"
 
 
 def test_public_keys_are_plain_json_under_the_prefix(mine):
@@ -170,6 +173,20 @@ def test_another_hosts_text_stays_text(mine):
             assert {c for c in text if unicodedata.category(c) in ("Cc", "Cf", "Zl")} == {"\n"}, (words, form)
     assert yaml.safe_load(mine.query("get", "*", "f", "--out", "yaml").stdout) == mine.get("*", "f")
     assert mine.query("hosts", "--out", "lines").stdout.count("\n") == 1
+
+
+def test_a_deny_that_a_wildcard_could_reach_changes_no_answer(guarded):
+    guarded.fleet([host("web1", role="web"), host("db1", role="db")], "--ttl", "10m")
+    rules = 'key_prefix "mine/" { policy = "read" } key_prefix "mine/index/role/db/" { policy = "deny" }'
+    env = guarded.env(CONSUL_HTTP_TOKEN=guarded.consul.new_token(rules))
+    for target, expected in [("not G@role:d*", "web1"), ("G@role:d?", "db1"), ("not P@role:d.", "web1")]:
+        assert json.loads(guarded.query("hosts", "-C", target, env=env).stdout) == [expected]
+
+    policy = guarded.consul.call("PUT", "acl/policy", {"Name": "anybody", "Rules": rules})
+    anonymous = "acl/token/00000000-0000-0000-0000-000000000002"
+    guarded.consul.call("PUT", anonymous, {"Policies": [{"ID": policy["ID"]}]})
+    done = guarded.query("hosts", "-C", "not G@role:d*", env=guarded.env(CONSUL_HTTP_TOKEN=""))
+    assert json.loads(done.stdout) == ["web1"]
 
 
 def test_an_empty_list_is_no_line_and_so_no_host(mine):

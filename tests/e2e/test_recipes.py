@@ -14,11 +14,13 @@ TOFU = Path(os.environ.get("TOFU_PREFIX", TOOLS / "tofu"))
 INJECTION = "x 203.0.113.9:22\n  ProxyCommand {{ id }} #"
 
 
-def host(host_id, addresses, role="web"):
-    return {"id": host_id, "grains": {"role": role}, "mine": {"network.ip_addrs": addresses}}
+def host(host_id, addresses, role="web", **more):
+    return {"id": host_id, "grains": {"role": role}, "mine": {"network.ip_addrs": addresses}, **more}
 
 
-GOOD = [host("web1", ["10.0.0.1", "10.9.9.9"]), host("web2", ["fd00::2"]), host("booting", [])]
+# Salt sorts addresses, so that of docker0 comes before that of the default route.
+DOCKER_HOST = host("web1", ["172.17.0.1", "192.0.2.1"], address="192.0.2.1")
+GOOD = [DOCKER_HOST, host("web2", ["fd00::2"]), host("booting", [])]
 BAD = [host("odd", [INJECTION]), host("* !x", ["10.6.6.6"], "db"), host("web1: 10.6.6.6", [":"], "db")]
 
 
@@ -44,16 +46,33 @@ def test_peers_waits_for_real_addresses_and_keeps_its_file(mine, envs, tmp_path)
     waiting = mine.start(Daemon(["env", "-C", tmp_path, script], script, mine.env(CONSUL_MINE_PREFIX="late")))
     mine.fleet([GOOD[1]], "--prefix", "late")
     wait_for(lambda: not waiting.running, 60)
-    assert peers.read_text() == "10.0.0.1\n10.9.9.9\nfd00::2\n"
+    assert peers.read_text() == "192.0.2.1\nfd00::2\n"
     assert run(script, env=envs[1], cwd=tmp_path).returncode == 1
-    assert peers.read_text() == "10.0.0.1\n10.9.9.9\nfd00::2\n"
+    assert peers.read_text() == "192.0.2.1\nfd00::2\n"
+
+
+def test_a_build_fails_until_every_host_has_published(mine, tmp_path):
+    script = save_recipe("Fail a build until every host has published", tmp_path / "gate")
+    env = mine.env(CONSUL_MINE_PREFIX="deploy")
+    mine.fleet([{**host("web1", []), "mine": {"release": "2"}}, host("db1", [], "db")], "--prefix", "deploy")
+    late = mine.agent("web2", env=env, grains={"role": "web"})
+    waiting = mine.start(Daemon([script], script, env))
+
+    impatient = run("sh", "-ec", script.read_text().replace("5m", "1s"), env=env)
+    assert (impatient.returncode, impatient.stdout) == (1, "")
+    assert "1 of 2 matching host(s) lack release: web2" in impatient.stderr
+    assert waiting.running
+
+    late.ask("send", "release", '"2"', check=True)
+    assert waiting.process.wait(60) == 0
+    assert json.loads(waiting.out) == {"web1": "2", "web2": "2"}
 
 
 def test_ssh_reads_the_config(envs, tmp_path):
     script, config = save_recipe("An SSH config", tmp_path / "ssh"), tmp_path / "fleet.conf"
     for env, code in zip(envs, (0, 0, 3), strict=True):
         assert run(script, env=env, cwd=tmp_path).returncode == code
-        assert config.read_text() == "Host web1\n  HostName 10.0.0.1\nHost web2\n  HostName fd00::2\n"
+        assert config.read_text() == "Host web1\n  HostName 192.0.2.1\nHost web2\n  HostName fd00::2\n"
     assert "\nhostname fd00::2\n" in run("ssh", "-G", "-F", config, "web2").stdout
 
 
@@ -62,7 +81,7 @@ def test_ansible_runs_the_inventory_script(envs, tmp_path):
     listed, failed = (run("ansible-inventory", "-i", script, "--list", env=env) for env in envs[1:])
     inventory = json.loads(listed.stdout)
     assert inventory["_meta"]["hostvars"] == {
-        "web1": {"ansible_host": "10.0.0.1"},
+        "web1": {"ansible_host": "192.0.2.1"},
         "web2": {"ansible_host": "fd00::2"},
     }
     assert inventory["role_web"]["hosts"] == ["web1", "web2"]
@@ -72,7 +91,7 @@ def test_ansible_runs_the_inventory_script(envs, tmp_path):
 def test_the_external_program_keeps_to_terraforms_protocol(envs, tmp_path):
     recipe = save_recipe("Terraform and OpenTofu", tmp_path / "main.tf").read_text()
     done = run(*json.loads(re.search(r"program = (.*)", recipe)[1]), env=envs[0], input="{}")
-    assert (done.returncode, json.loads(done.stdout)) == (0, {"web1": "10.0.0.1", "web2": "fd00::2"})
+    assert (done.returncode, json.loads(done.stdout)) == (0, {"web1": "192.0.2.1", "web2": "fd00::2"})
 
 
 @pytest.mark.skipif(not TOFU.exists(), reason="`make test-e2e` installs OpenTofu only where it finds conda")
@@ -88,4 +107,4 @@ def test_opentofu_reads_the_external_source(envs, tmp_path):
     assert (good.returncode, bad.returncode, down.returncode) == (0, 1, 1), good.stderr
     assert "no address" in bad.stderr and "cannot reach Consul" in down.stderr
     outputs = json.loads((tmp_path / "terraform.tfstate").read_text())["outputs"]
-    assert outputs["web_addresses"]["value"] == {"web1": "10.0.0.1", "web2": "fd00::2"}
+    assert outputs["web_addresses"]["value"] == {"web1": "192.0.2.1", "web2": "fd00::2"}

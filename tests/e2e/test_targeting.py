@@ -98,6 +98,15 @@ def test_bad_targets_exit_2_and_point_at_the_place(mine):
         done = run("prlimit", "--as=500000000", "--cpu=5", "consul-mine", "hosts", *words, env=mine.env())
         assert (done.returncode, done.stdout) == (2, ""), words
         assert cause in done.stderr
+    for kind, target in [
+        ("glob", "[" * 100_000),
+        ("grain", "a:" * 1_000_000),
+        ("compound", "G@" + "a:" * 1_000_000),
+    ]:
+        command = ["prlimit", "--as=500000000", "--cpu=5", "consul-mine", "hosts", "--tgt-type", kind, "-"]
+        done = run(*command, env=mine.env(), input=target)
+        assert (done.returncode, "4096 bytes at most" in done.stderr) == (2, True), kind
+        assert len(done.stderr) < 1000
 
 
 @pytest.mark.parametrize("words", [["hosts", "-G", "db:password:x"], ["grains", "*", "API_TOKEN"]])

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use consul_mine_client::{Backoff, Client, Entry, MAX_TXN_OPS, Read};
-use consul_mine_layout::{Column, HostId, HostRecord, Prefix};
+use consul_mine_layout::{Column, HostId, HostRecord, LastingFolder, Prefix};
 use futures_util::future::{join, join_all};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
@@ -65,7 +65,7 @@ impl Mine {
             let Ok(again) = timeout_at(deadline, again).await else { break };
             found = again?;
         }
-        found.checked()
+        found.excusing_runaways(query).checked()
     }
 
     /// Leaves it to the caller what to do about a refill, and about unjudged hosts and failing functions.
@@ -81,6 +81,22 @@ impl Mine {
         };
         found.note_missing(query);
         Ok(found)
+    }
+
+    /// Whether no datacenter knows of any host, up or down.
+    pub async fn is_empty(&self) -> Result<bool, Error> {
+        let folders =
+            [self.prefix.folder(&Column::Hosts), self.prefix.lasting_folder(LastingFolder::Manifests)];
+        for mine in self.each_datacenter().await? {
+            for folder in &folders {
+                match mine.patiently(|| async { Ok(mine.client.keys(folder).await?) }).await {
+                    Ok(keys) if !keys.is_empty() => return Ok(false),
+                    Err(error) if !(self.allow_partial && error.is_outage()) => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// The records that these hosts hold in one datacenter: see [`Self::each_datacenter`].

@@ -62,6 +62,9 @@ pub struct Get {
     /// Give only this part of each value, such as eth0:inet:0:address
     #[arg(long, value_name = "PATH", allow_negative_numbers = true)]
     pub field: Option<String>,
+    /// Give one address of each host: that of its default route, or else the first
+    #[arg(long)]
+    pub address: bool,
     /// Leave out hosts whose value is [], {}, "" or null, so that they do not count for --min-hosts
     #[arg(long)]
     pub skip_empty: bool,
@@ -70,6 +73,17 @@ pub struct Get {
     pub strict: bool,
     #[command(flatten)]
     pub export: Export,
+}
+
+// What `get` has and `watch` has not.
+#[derive(Debug, Default, clap::Args)]
+pub struct Demands {
+    /// Fail unless every host that matches has every function
+    #[arg(long)]
+    pub require_all: bool,
+    /// Add to --out report what the Salt extension needs to ask the master for the rest
+    #[arg(long, hide = true)]
+    pub for_salt: bool,
 }
 
 #[derive(Clone, Copy, Debug, clap::Args)]

@@ -8,7 +8,7 @@ mod request;
 mod target;
 
 pub use context::Context;
-pub use flags::{Common, Export, Get, IncludeDown};
+pub use flags::{Common, Demands, Export, Get, IncludeDown};
 pub use messages::{read_failure, warn, warn_all};
 pub use request::Request;
 pub use target::{OptionalTarget, TargetArgs, TypeWord};

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use consul_mine_cli::Failure;
-use consul_mine_layout::FunctionName;
-use consul_mine_read::{Found, KeepGrains, Query, States, Want};
+use consul_mine_layout::{FunctionName, HostId};
+use consul_mine_read::{Found, Host, KeepGrains, Query, States, Want};
 use consul_mine_target::Target;
 use indexmap::IndexSet;
 
 use super::context::Context;
-use super::flags::{Export, Get, IncludeDown};
+use super::flags::{Demands, Export, Get, IncludeDown};
 use crate::answer::{Answer, Shape};
 use crate::output::{self, Form, Style};
 
@@ -17,22 +17,34 @@ pub struct Request {
     pub query: Query,
     pub style: Style,
     pub min_hosts: usize,
+    /// With no `--min-hosts`, one host with any of the functions will do.
+    counts_each_function: bool,
     shape: Shape,
     field: Option<String>,
+    address: bool,
     skip_empty: bool,
 }
 
 impl Request {
     pub fn get(get: Get, context: &Context) -> Result<Self, Failure> {
+        Self::get_with(get, &Demands::default(), context)
+    }
+
+    pub fn get_with(get: Get, demands: &Demands, context: &Context) -> Result<Self, Failure> {
         let (functions, shape) = parse_functions(&get.functions)?;
         if get.field.as_deref() == Some("") {
             return Err(Failure::usage("--field is empty; give a path such as eth0:inet:0:address"));
         }
-        let target = get.target.typed_by(&get.type_word).parse(&context.config)?;
-        let mut query = query(target, Want { functions, ..Want::default() }, get.down);
+        let Demands { require_all, for_salt } = *demands;
+        let target = get.target.typed_by(&get.type_word);
+        let target =
+            if for_salt { target.parse_for_salt(&context.config) } else { target.parse(&context.config) }?;
+        let want =
+            Want { functions, records: get.address, every_host: require_all, for_salt, ..Want::default() };
+        let mut query = query(target, want, get.down);
         query.strict = get.strict;
         let request = Self::new(query, shape, get.export, context)?;
-        Ok(Self { field: get.field, skip_empty: get.skip_empty, ..request })
+        Ok(Self { field: get.field, address: get.address, skip_empty: get.skip_empty, ..request })
     }
 
     pub fn hosts(
@@ -60,6 +72,9 @@ impl Request {
         if let Some(problem) = misfit(form, shape, &export) {
             return Err(Failure::usage(problem));
         }
+        if query.want.for_salt && form != Form::Report {
+            return Err(Failure::usage("--for-salt needs --out report"));
+        }
         let style = Style { form, port: export.port.unwrap_or_default(), one_line: false };
 
         let want = &mut query.want;
@@ -72,10 +87,24 @@ impl Request {
             context.config.warn_of_secrets(paths.iter().flat_map(|path| path.split(':')));
             want.grains = KeepGrains::Paths(paths);
         }
-        want.records = form == Form::Table && (shape == Shape::Hosts || query.states != States::Up);
+        // A host that is missing from its group, or lacks a label, would be a wrong answer.
+        want.whole_grains = form.is_for_other_tools();
+        let shows_address = form.is_for_other_tools() && shape == Shape::Function;
+        want.records |=
+            shows_address || (form == Form::Table && (shape == Shape::Hosts || query.states != States::Up));
 
         let min_hosts = context.common.min_hosts.unwrap_or(1);
-        Ok(Self { query, style, min_hosts, shape, field: None, skip_empty: false })
+        let counts_each_function = context.common.min_hosts.is_some();
+        Ok(Self {
+            query,
+            style,
+            min_hosts,
+            counts_each_function,
+            shape,
+            field: None,
+            address: false,
+            skip_empty: false,
+        })
     }
 
     /// What was found, narrowed by the flags, and then to what the form can show.
@@ -83,6 +112,9 @@ impl Request {
         let mut answer = Answer::new(self.shape, &self.query, found);
         if let Some(path) = &self.field {
             answer.pick_field(path);
+        }
+        if self.address {
+            answer.pick_address();
         }
         if self.skip_empty {
             answer.skip_empty();
@@ -92,12 +124,36 @@ impl Request {
     }
 
     pub fn is_met_by(&self, answer: &Answer) -> bool {
-        self.count(answer) >= self.min_hosts
+        self.count(answer) >= self.min_hosts && self.lacking(answer).is_empty()
+    }
+
+    /// For `--require-all`: each function that some matching hosts lack, with those hosts.
+    pub fn lacking<'a>(&self, answer: &'a Answer) -> Vec<(&'a FunctionName, Vec<&'a HostId>)> {
+        let lacks = |id: &HostId, at| !answer.host(id).is_some_and(|host| self.shows(host, at));
+        let functions = answer.functions.iter().enumerate();
+        let lacking = functions
+            .map(|(at, name)| (name, Vec::from_iter(answer.required.iter().filter(|id| lacks(id, at)))));
+        lacking.filter(|(_, ids)| !ids.is_empty()).collect()
+    }
+
+    /// Only a report shows the hosts whose value is with the Salt master.
+    fn shows(&self, host: &Host, function: usize) -> bool {
+        if self.style.form == Form::Report { host.may_have(function) } else { host.value(function).is_some() }
     }
 
     /// What `--min-hosts` is held against.
     pub fn count(&self, answer: &Answer) -> usize {
-        answer.hosts.len()
+        self.scarcest(answer).map_or(answer.hosts.len(), |(hosts, _)| hosts)
+    }
+
+    /// Of several functions that each need `--min-hosts`, the one with the fewest hosts, and their number.
+    pub fn scarcest<'a>(&self, answer: &'a Answer) -> Option<(usize, &'a FunctionName)> {
+        let functions = answer
+            .functions
+            .iter()
+            .enumerate()
+            .filter(|_| self.counts_each_function && answer.functions.len() > 1);
+        functions.map(|(at, name)| (answer.ids(|host| self.shows(host, at)).count(), name)).min()
     }
 }
 

@@ -99,6 +99,12 @@ impl TargetArgs {
         parse_target(self.kind.kind().unwrap_or(Kind::Glob), &self.text, config)
     }
 
+    /// Keeps the terms that only the Salt master can answer.
+    pub fn parse_for_salt(&self, config: &Config) -> Result<Target, Failure> {
+        let kind = self.kind.kind().unwrap_or(Kind::Glob);
+        Ok(Target::parse_for_salt(kind, &target_text(kind, &self.text)?, &config.nodegroups)?)
+    }
+
     pub fn typed_by(mut self, word: &TypeWord) -> Self {
         self.kind.tgt_type = self.kind.tgt_type.or(word.type_word);
         self
@@ -120,8 +126,7 @@ impl OptionalTarget {
 }
 
 fn parse_target(kind: Kind, text: &str, config: &Config) -> Result<Target, Failure> {
-    let text = if text == "-" { &read_target(kind)? } else { text };
-    let target = Target::parse(kind, text, &config.nodegroups)?;
+    let target = Target::parse(kind, &target_text(kind, text)?, &config.nodegroups)?;
     for term in target.terms() {
         if let Test::Grain(test) = &term.test {
             config.warn_of_secrets(test.names());
@@ -130,8 +135,11 @@ fn parse_target(kind: Kind, text: &str, config: &Config) -> Result<Target, Failu
     Ok(target)
 }
 
-/// A list may have an id on each line.
-fn read_target(kind: Kind) -> Result<String, Failure> {
+/// `-` stands for standard input, where a list may have an id on each line.
+fn target_text(kind: Kind, word: &str) -> Result<String, Failure> {
+    if word != "-" {
+        return Ok(word.to_owned());
+    }
     let text = consul_mine_text::read_text(io::stdin(), MAX_TARGET_BYTES)
         .map_err(|cause| Failure::usage(format!("cannot read the target from standard input: {cause}")))?;
     let text = text.trim_end_matches(['\r', '\n']);

@@ -37,6 +37,13 @@ async fn investigate(mine: &Mine, query: &Query, answer: &Answer) -> Option<Stri
              `consul-mine presence` shows them, and --include-down takes them in"
         ));
     }
+    if mine.is_empty().await == Ok(true) {
+        return Some(format!(
+            "no {kind} host matches the target, and the mine under {} has no host at all. Check that agents run, \
+             and --prefix. If Consul has just lost its data, they are back in seconds",
+            mine.prefix.root()
+        ));
+    }
     Some(format!("no {kind} host matches the target. {}", advice_on(&query.target)))
 }
 

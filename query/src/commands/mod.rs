@@ -3,6 +3,7 @@
 mod ask;
 mod fleet;
 mod hint;
+mod own_flags;
 mod tokens;
 mod watch;
 
@@ -10,6 +11,7 @@ use clap::{Parser, Subcommand};
 use consul_mine_cli::{ConnectionFlags, Failure, block_on};
 
 use crate::cli::{Common, Context};
+use own_flags::HideForeignFlags;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -18,20 +20,23 @@ Examples:
   consul-mine hosts --include-down --out table
   consul-mine grains 'web*' os osrelease
   consul-mine watch -G role:web network.ip_addrs --output-file web.json --exec ./reload
-  consul-mine explain -G role:web web1
+  consul-mine explain -G role:web web1 network.ip_addrs
 
 Exit codes:
   0  the answer is on standard output
   1  the answer is no: too few hosts, a failing function under --strict, an id in two
      datacenters, no match for `explain`, a problem for `doctor`
   2  bad usage, target or config
-  3  Consul is unreachable, has no leader, or missed --timeout
+  3  Consul is unreachable, has no leader, missed --timeout, or is still refilling
   4  Consul denied the token";
 
 /// Answers Salt's targets from the live hosts in Consul.
 #[derive(Debug, Parser)]
-#[command(name = "consul-mine", version, after_help = AFTER_HELP)]
+#[command(name = "consul-mine", version, after_help = AFTER_HELP, hide_foreign_flags())]
 pub struct Args {
+    // First, since parsing the command takes its name away.
+    #[command(flatten)]
+    _only_own_flags: own_flags::OnlyOwnFlags,
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
@@ -54,7 +59,7 @@ enum Command {
     Tokens(tokens::Command),
 }
 
-pub fn run(Args { command, common, connection }: Args) -> Result<(), Failure> {
+pub fn run(Args { command, common, connection, .. }: Args) -> Result<(), Failure> {
     block_on(async {
         let context = Context::new(common, &connection)?;
         match command {

@@ -8,12 +8,12 @@ use std::net::IpAddr;
 use consul_mine_layout::HostId;
 use consul_mine_read::Host;
 
-use super::value::members;
+use crate::answer::own_address;
 
-/// The function's value, or its first member. With no function, the id.
+/// What [`own_address`] picks from the function's value. With no function, the id.
 pub fn address(id: &HostId, host: &Host) -> Option<String> {
     let text = match host.value(0) {
-        Some(value) => members(&value.parse()).first()?.as_str()?.to_owned(),
+        Some(value) => own_address(host.address(), value)?.as_str()?.to_owned(),
         None => id.to_string(),
     };
     (is_plain_name(&text) || text.parse::<IpAddr>().is_ok()).then_some(text)
@@ -22,10 +22,4 @@ pub fn address(id: &HostId, host: &Host) -> Option<String> {
 pub fn is_plain_name(text: &str) -> bool {
     text.starts_with(char::is_alphanumeric)
         && text.chars().all(|c| c.is_alphanumeric() || matches!(c, '.' | '-' | '_'))
-}
-
-/// A name that is valid for an Ansible group and a Prometheus label.
-pub fn identifier(text: &str) -> String {
-    let name: String = text.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
-    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("grain_{name}") }
 }

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::address::{address, identifier};
+use super::address::address;
+use super::names::{Letters, names};
 use super::value::{grains, members, plain};
 use crate::answer::Answer;
 
@@ -36,12 +37,10 @@ fn groups(answer: &Answer) -> BTreeMap<String, BTreeSet<&str>> {
     for (id, host) in &answer.hosts {
         for (name, value) in grains(host) {
             for member in members(&value) {
-                groups
-                    .entry(identifier(&format!("{name}_{}", plain(member))))
-                    .or_default()
-                    .insert(id.as_str());
+                groups.entry(format!("{name}_{}", plain(member))).or_default().insert(id.as_str());
             }
         }
     }
-    groups
+    let names = names(groups.keys().map(String::as_str), Letters::Any);
+    groups.iter().map(|(text, ids)| (names[text.as_str()].clone(), ids.clone())).collect()
 }

@@ -1,6 +1,7 @@
 //! The forms, and the hosts that each of them cannot show. No I/O.
 
 use super::address::{address, is_plain_name};
+use super::table::adds_no_columns;
 use crate::answer::{Answer, Shape, is_empty_list};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -46,6 +47,14 @@ pub fn fit(answer: &mut Answer, form: Form) {
     if form != Form::Report && !answer.functions.is_empty() {
         drop_restricted(answer);
     }
+    if (form, answer.shape) == (Form::Table, Shape::Grains) {
+        let wide = answer.hosts.iter().filter(|(_, host)| adds_no_columns(answer, host));
+        let warning = |(id, _): &(_, _)| {
+            format!("{id} has too many grains for a table, so it shows only those that others have")
+        };
+        let warnings: Vec<_> = wide.map(warning).collect();
+        answer.warnings.extend(warnings);
+    }
     answer.leave_out(|id, host| match form {
         Form::Lines if host.has_values() && host.values().all(is_empty_list) => {
             Some("its value is an empty list, which makes no line")
@@ -62,10 +71,10 @@ pub fn fit(answer: &mut Answer, form: Form) {
 
 fn drop_restricted(answer: &mut Answer) {
     for (function, name) in answer.functions.iter().enumerate() {
-        let count = answer.restricted(function).count();
+        let count = answer.ids(|host| host.restricts(function) && host.value(function).is_none()).count();
         if count > 0 {
             answer.warnings.push(format!(
-                "{count} matching host(s) restrict {name} with allow_tgt; only the Salt master has those values"
+                "{count} matching host(s) restrict {name}, as with allow_tgt or master_only; only the Salt master has those values"
             ));
         } else if answer.shape == Shape::Functions && answer.values(function).next().is_none() {
             answer.warnings.push(format!("no matching host publishes {name}"));

@@ -26,6 +26,7 @@ impl<W: Write> Writer<'_, W> {
     fn document(&mut self, document: &Document) -> fmt::Result {
         match document {
             Document::Value(value) => self.tokens(value.as_str()),
+            Document::Other(value) => self.tokens(value.as_str()),
             Document::Texts(texts) => self.list("[", texts, "]", |writer, text| writer.string(text)),
             Document::Map(entries) => self.list("{", entries, "}", |writer, (key, inner)| {
                 writer.string(key)?;

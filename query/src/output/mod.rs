@@ -6,6 +6,7 @@ mod document;
 mod form;
 mod json;
 mod lines;
+mod names;
 mod prometheus;
 mod sink;
 mod table;
@@ -17,6 +18,7 @@ use consul_mine_cli::{Failure, json_line, json_pretty};
 use document::Document;
 pub use form::{Form, Style, fit};
 use serde::Serialize;
+use serde_json::Value;
 use sink::Printer;
 pub use sink::write_file;
 pub use table::{cell, table};
@@ -49,7 +51,10 @@ pub fn render_other(
 }
 
 fn write(answer: &Answer, style: Style, out: &mut impl Write) -> fmt::Result {
-    let json_of = |data| if style.one_line { json_line(&data) } else { json_pretty(&data) };
+    let json_of = |mut data: Value| {
+        data.sort_all_objects();
+        if style.one_line { json_line(&data) } else { json_pretty(&data) }
+    };
     match style.form {
         Form::Json => json::write(&Document::of(answer), style.one_line, out),
         Form::Report => json::write(&Document::report(answer), style.one_line, out),

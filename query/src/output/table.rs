@@ -12,6 +12,8 @@ use crate::answer::{Answer, Shape};
 
 /// One long value does not push the later columns of every row off the screen.
 const MAX_PADDING: usize = 60;
+/// A host with more grains than this adds no columns, which every other row would have to fill.
+const MAX_GRAINS_FOR_COLUMNS: usize = 500;
 const NONE: &str = "-";
 const UNKNOWN: &str = "?";
 
@@ -67,13 +69,27 @@ fn of_hosts<'a>(
 
 /// Those that were asked for, in that order, or else all that any host has.
 fn grain_names(answer: &Answer) -> Vec<String> {
-    let present: BTreeSet<_> =
-        answer.hosts.iter().flat_map(|(_, host)| grains(host)).map(|(name, _)| name).collect();
+    let present: BTreeSet<_> = answer
+        .hosts
+        .iter()
+        .filter(|(_, host)| !adds_no_columns(answer, host))
+        .flat_map(|(_, host)| grains(host))
+        .map(|(name, _)| name)
+        .collect();
     if answer.grain_paths.is_empty() {
         return present.into_iter().collect();
     }
     // A word with commas was a list of names, unless a host has a grain of that very name.
     answer.grain_paths.iter().filter(|path| !path.contains(',') || present.contains(*path)).cloned().collect()
+}
+
+pub fn adds_no_columns(answer: &Answer, host: &Host) -> bool {
+    // No grain takes fewer than five characters, so most hosts need no parsing.
+    let is_long = host.grains.as_ref().is_some_and(|json| json.as_str().len() > 5 * MAX_GRAINS_FOR_COLUMNS);
+    is_long
+        && answer.hosts.len() > 1
+        && answer.grain_paths.is_empty()
+        && grains(host).len() > MAX_GRAINS_FOR_COLUMNS
 }
 
 fn agent_cells(host: &Host) -> Vec<String> {

@@ -35,6 +35,7 @@ pub struct Host {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Notes {
     pub restricted: Vec<usize>,
+    pub unsettled: Vec<usize>,
     pub away: Vec<(usize, Away)>,
     pub is_undecided: bool,
 }
@@ -51,7 +52,7 @@ pub enum Away {
 #[derive(Clone, Debug)]
 pub struct Details {
     pub presence: Presence,
-    /// Whether the host has copies that outlive its session. Always false in a query of hosts that are up.
+    /// Whether the host has copies that stay until it is forgotten. Always false in a query of hosts that are up.
     pub remembers: bool,
     /// Whether the index does not cover the host. Always false in a query of hosts that are up.
     pub unindexed: bool,
@@ -105,7 +106,19 @@ impl Host {
         recorded.or(self.manifest().map(|own| &own.withheld_grains)).map_or(&[], Vec::as_slice)
     }
 
-    fn manifest(&self) -> Option<&Manifest> {
+    /// Those of them that are merely not listed in `public_grains`.
+    pub fn private_grains(&self) -> &[String] {
+        let recorded = self.record.as_ref().map(|record| &record.private_grains);
+        recorded.or(self.manifest().map(|own| &own.private_grains)).map_or(&[], Vec::as_slice)
+    }
+
+    /// That of the host's default route, from the record or else from the manifest.
+    pub fn address(&self) -> Option<&str> {
+        let recorded = self.record.as_ref().map(|record| &record.address);
+        recorded.or(self.manifest().map(|own| &own.address))?.as_deref()
+    }
+
+    pub fn manifest(&self) -> Option<&Manifest> {
         self.details.as_ref()?.manifest.as_ref()
     }
 
@@ -115,6 +128,16 @@ impl Host {
 
     pub fn restricts(&self, function: usize) -> bool {
         self.notes.as_ref().is_some_and(|notes| notes.restricted.contains(&function))
+    }
+
+    /// Whether only Salt's mine can tell if the host has a value. Known only in a query for Salt.
+    pub fn is_unsettled(&self, function: usize) -> bool {
+        self.notes.as_ref().is_some_and(|notes| notes.unsettled.contains(&function))
+    }
+
+    /// Whether the host has a value, here or perhaps with the Salt master.
+    pub fn may_have(&self, function: usize) -> bool {
+        self.value(function).is_some() || self.restricts(function) || self.is_unsettled(function)
     }
 
     /// Known only in a query for Salt.
@@ -141,6 +164,7 @@ impl Host {
         if let Some(mut other) = other.notes.take() {
             let notes = self.notes.get_or_insert_default();
             notes.restricted.append(&mut other.restricted);
+            notes.unsettled.append(&mut other.unsettled);
             notes.away.append(&mut other.away);
             notes.is_undecided |= other.is_undecided;
         }

@@ -32,7 +32,8 @@ impl<'a> Hosts<'a> {
         let Some(id) = host_id(escaped) else { return };
         let query = self.plan.query;
         let failing = if query.strict { strict::failing(self.plan, &id, &row) } else { Vec::new() };
-        let is_there = self.has_what_is_wanted(&row);
+        let unsettled = self.unsettled(&row);
+        let is_there = self.has_what_is_wanted(&row) || !unsettled.is_empty();
         let away = self.away(&row);
         let mut extra = row.take_extra();
         let doubt = extra.take_doubt();
@@ -53,7 +54,8 @@ impl<'a> Hosts<'a> {
                 }
                 self.found.warnings.push(Warning::Withheld { path });
             }
-            let notes = Notes { restricted: std::mem::take(&mut extra.restricted), away, is_undecided };
+            let notes =
+                Notes { restricted: std::mem::take(&mut extra.restricted), unsettled, away, is_undecided };
             let mut host = Host {
                 values: row.values,
                 notes: (notes != Notes::default()).then(|| notes.into()),
@@ -118,6 +120,18 @@ impl<'a> Hosts<'a> {
         }
         let needs_grains = self.plan.keeps_grains() && !want.records;
         row.verdict().is_some() || (!needs_grains && (row.has_record || row.manifest().is_some()))
+    }
+
+    fn unsettled(&self, row: &Row) -> Vec<usize> {
+        if !self.plan.query.want.for_salt {
+            return Vec::new();
+        }
+        self.plan
+            .functions
+            .iter()
+            .filter(|own| row.master_may_have(own.name))
+            .map(|own| own.position)
+            .collect()
     }
 
     /// The functions that a query of the hosts that are up would not get from this one.

@@ -29,7 +29,7 @@ pub use host::{Away, Details, Host, Session};
 pub use json::Json;
 pub(crate) use progress::Progress;
 pub use refill::Refill;
-pub(crate) use row::Row;
+pub(crate) use row::{Row, Wholeness};
 pub use strict::Failing;
 pub(crate) use table::{Table, TableBuilder};
 pub use unjudged::{Unjudged, Why};
@@ -105,6 +105,16 @@ impl Found {
         self.failing.dedup();
         self.warnings.sort();
         self.warnings.dedup();
+        self
+    }
+
+    /// Leaves out, with a warning, the hosts on whose text a pattern runs away, so that they cost no other host its
+    /// place. They stay unjudged if nothing else matches, or if the query has to account for every host.
+    pub fn excusing_runaways(mut self, query: &Query) -> Self {
+        if !(self.hosts.is_empty() || query.strict || query.want.every_host || query.want.for_salt) {
+            let runaways = self.unjudged.extract_if(.., |own| matches!(own.why, Why::Runaway(_)));
+            self.warnings.extend(runaways.map(Warning::LeftOut));
+        }
         self
     }
 

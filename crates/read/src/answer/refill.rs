@@ -4,12 +4,19 @@ use std::fmt::{self, Display};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refill {
-    /// How many hosts have come back lately.
+    /// How many hosts have come back in the last few seconds.
     pub returned: usize,
+    /// They had lost their copies too, so nothing shows who else is missing.
+    pub is_wipe: bool,
 }
 
 impl Display for Refill {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the mine is refilling: Consul lost its hosts, and {} have just come back", self.returned)
+        let lost = if self.is_wipe { "its keys" } else { "many hosts at once" };
+        write!(
+            f,
+            "the mine is refilling: Consul lost {lost}, and {} host(s) have just come back",
+            self.returned
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! What one snapshot holds of one host.
 
 use consul_mine_client::Entry;
-use consul_mine_layout::{Column, HostRecord, Manifest, Presence, Sighting};
+use consul_mine_layout::{Column, FunctionName, HostRecord, Manifest, Partial, Presence, Remember, Sighting};
 use consul_mine_target::Doubt;
 
 use super::grains::{Judgement, Verdict};
@@ -18,6 +18,7 @@ pub struct Row {
     /// The highest among the values.
     pub written_at: u64,
     pub index: Bits,
+    pub was_record_read: bool,
     pub has_record: bool,
 
     /// By the position of the function among the wanted ones.
@@ -47,8 +48,7 @@ pub struct Extra {
 pub struct StoredManifest {
     pub manifest: Manifest,
     pub changed_at: u64,
-    /// It is held by a session otherwise.
-    pub is_lasting: bool,
+    pub remember: Remember,
 }
 
 /// What a query needs of a record. One is parsed only if it holds that, since parsing them all would double the time
@@ -59,6 +59,16 @@ pub enum RecordUse {
     /// And whether the host is out.
     WithheldGrains,
     Whole,
+}
+
+/// Whether the keys of a row are of one moment.
+pub enum Wholeness {
+    Whole,
+    /// Only the host's record can tell.
+    Unknown,
+    Changing,
+    /// The host died in the middle of a change.
+    CutShort,
 }
 
 /// One bit for each search of the plan.
@@ -112,9 +122,38 @@ impl Row {
         self.extra()?.manifest.as_ref().map(|stored| &stored.manifest)
     }
 
-    /// Whether the record says that the host is drained or unready.
+    /// Whether the record says that the host is drained, unready or not yet served.
     pub fn is_out(&self) -> bool {
-        self.record().is_some_and(|record| record.out.is_some())
+        self.is_joining() || self.record().is_some_and(|record| record.out.is_some())
+    }
+
+    pub fn is_unindexed(&self) -> bool {
+        self.extra().is_some_and(|extra| extra.is_unindexed)
+    }
+
+    /// Whether only some of its live keys are there yet.
+    pub fn is_joining(&self) -> bool {
+        self.record().is_some_and(|record| record.partial == Some(Partial::Joining))
+    }
+
+    pub fn wholeness(&self) -> Wholeness {
+        let Some(extra) = self.extra() else { return Wholeness::Whole };
+        let has_partial_copies = self.manifest().is_some_and(|manifest| manifest.partial);
+        let is_changing = self.record().is_some_and(|record| record.partial == Some(Partial::Changing));
+        match self.has_record {
+            true if is_changing || has_partial_copies => Wholeness::Changing,
+            false if has_partial_copies => Wholeness::CutShort,
+            false if extra.is_unindexed && !self.was_record_read => Wholeness::Unknown,
+            _ => Wholeness::Whole,
+        }
+    }
+
+    /// Whether only Salt's mine can tell if the host has a value of this name.
+    pub fn master_may_have(&self, name: &FunctionName) -> bool {
+        match (self.manifest(), self.record()) {
+            (Some(manifest), _) => manifest.master_may_have(name),
+            (None, record) => record.is_some_and(|record| record.master_may_have(name)),
+        }
     }
 
     /// `None` if neither the record nor the manifest was read.
@@ -123,6 +162,12 @@ impl Row {
             return Some(self.record().map_or(&[], |record| &record.withheld_grains));
         }
         self.manifest().map(|manifest| manifest.withheld_grains.as_slice())
+    }
+
+    /// Whether it holds every value that the snapshot had of the host.
+    pub fn took_all_values(&self) -> bool {
+        self.verdict() != Some(&Verdict::Differs)
+            && self.extra().is_none_or(|extra| extra.unreadable.is_empty())
     }
 
     pub fn has_value(&self, function: usize) -> bool {
@@ -147,6 +192,7 @@ impl Row {
         self.has_record = true;
         let holds_what_is_needed = |text: &str| {
             text.contains(r#""out""#)
+                || text.contains(r#""partial""#)
                 || (record_use == RecordUse::WithheldGrains && text.contains(r#""withheld_grains""#))
         };
         if record_use == RecordUse::Whole || std::str::from_utf8(bytes).is_ok_and(holds_what_is_needed) {
@@ -161,9 +207,9 @@ impl Row {
         if self.has_record && self.session != Some(Session::new(&manifest.session)) {
             return Ok(());
         }
-        let is_lasting = Session::of(entry).is_none();
+        let remember = manifest.remember(entry.session.filter(|holder| !holder.is_empty()));
         self.extra_mut().manifest =
-            Some(Box::new(StoredManifest { manifest, changed_at: entry.modify_index, is_lasting }));
+            Some(Box::new(StoredManifest { manifest, changed_at: entry.modify_index, remember }));
         Ok(())
     }
 }
@@ -187,7 +233,7 @@ impl Extra {
             }
             (None, None) => return None,
         };
-        let remembers = stored.as_ref().is_some_and(|stored| stored.is_lasting);
+        let remembers = stored.as_ref().is_some_and(|stored| stored.remember == Remember::Always);
         let manifest = stored.map(|stored| stored.manifest);
         Some(Box::new(Details { presence, remembers, unindexed: self.is_unindexed, manifest }))
     }

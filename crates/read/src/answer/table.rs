@@ -23,6 +23,7 @@ pub type Table = IndexMap<Box<str>, Row, RandomState>;
 pub struct TableBuilder<'a> {
     plan: &'a Plan<'a>,
     judge: Judge<'a>,
+    reads_records: bool,
     record_use: RecordUse,
     /// A prefix takes in other hosts than these sorted ones, whose keys are then skipped.
     wanted: Option<SortedIds<'a>>,
@@ -45,6 +46,7 @@ impl<'a> TableBuilder<'a> {
         Self {
             plan,
             judge: Judge::new(plan),
+            reads_records: parts.record,
             record_use,
             wanted: wanted.map(SortedIds::new),
             copies_folder: plan.prefix.lasting_folder(LastingFolder::Copies),
@@ -90,6 +92,11 @@ impl<'a> TableBuilder<'a> {
         let place = self.rows.raw_entry_mut_v1().from_key(id);
         let position = place.index();
         let (_, row) = place.or_insert_with(|| (id.into(), Row::default()));
+        row.was_record_read = self.reads_records;
+        if row.is_joining() && matches!(meaning, Meaning::Grains | Meaning::Value(_) | Meaning::Restricted(_))
+        {
+            return None;
+        }
         if meaning.is_live() && row.session.is_none() {
             row.session = Session::of(entry);
         }

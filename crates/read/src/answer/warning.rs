@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use consul_mine_layout::{FORMAT, HostId};
 
-use super::unjudged::how_to_publish;
+use super::unjudged::{Unjudged, how_to_publish};
 
 /// How many items of a list a message names.
 const EXAMPLES: usize = 10;
@@ -28,6 +28,11 @@ pub enum Warning {
     Withheld {
         path: String,
     },
+    /// The host's agent stopped in the middle of a change that takes several transactions.
+    CutShort {
+        id: HostId,
+    },
+    LeftOut(Unjudged),
     Unreadable {
         key: String,
         why: String,
@@ -58,6 +63,10 @@ impl Display for Warning {
             Self::Withheld { path } => {
                 write!(f, "some hosts keep their grain `{path}` out of Consul. {}", how_to_publish(path))
             }
+            Self::CutShort { id } => {
+                write!(f, "{id} was left out: its agent stopped in the middle of a change")
+            }
+            Self::LeftOut(unjudged) => write!(f, "{unjudged}. It was left out"),
             Self::Unreadable { key, why } => write!(f, "{key} was left out: {why}"),
             Self::NewerFormat { id, format } => write!(
                 f,

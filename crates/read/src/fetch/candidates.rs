@@ -49,7 +49,7 @@ async fn by_hints(
     reads: &[Read],
 ) -> Result<Vec<String>, Error> {
     let mut ids = Vec::new();
-    for (id, row) in requests.snapshot(reads, TableBuilder::new(plan, Parts::default(), None)).await? {
+    for (id, row) in requests.table(reads.to_vec(), TableBuilder::new(plan, Parts::default(), None)).await? {
         if plan.verdict(&id, |search| row.index.verdict(search).filter(|has_hint| !has_hint)) != Ok(false) {
             ids.push(id.into());
         }

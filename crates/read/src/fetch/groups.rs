@@ -44,6 +44,22 @@ pub async fn read(requests: &Requests<'_, impl Kv>, plan: &Plan<'_>) -> Result<F
     if unsure.is_empty() { Ok(found) } else { read_again(requests, plan, found, unsure).await }
 }
 
+/// The same, of only the hosts with these escaped ids.
+pub async fn read_hosts(
+    requests: &Requests<'_, impl Kv>,
+    plan: &Plan<'_>,
+    mut ids: BTreeSet<String>,
+) -> Result<Found, Error> {
+    ids.retain(|id| plan.admits(id));
+    if ids.is_empty() {
+        return Ok(Found::default());
+    }
+    let plan = Plan { scope: Scope { ids, ..Scope::default() }, ..plan.clone() };
+    let mut found = read(requests, &plan).await?;
+    found.keep_hosts(|id| plan.scope.contains(&escape(id.as_str())));
+    Ok(found)
+}
+
 /// Replaces the `unsure` hosts by what reads of all their functions agree on.
 async fn read_again(
     requests: &Requests<'_, impl Kv>,

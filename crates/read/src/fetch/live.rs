@@ -8,6 +8,7 @@ use consul_mine_layout::Column;
 use futures_util::future::{try_join, try_join3};
 
 use super::requests::{Requests, folders_of};
+use super::rows;
 use crate::answer::{Judge, Progress, Row, Table, TableBuilder};
 use crate::error::Error;
 use crate::plan::batch::scope_spans;
@@ -38,10 +39,10 @@ impl<S: Kv> Reader<'_, '_, S> {
         if plan.scope.is_all() {
             requests.depend_on_uncut(plan.reads(&plan.scope.spans(), plan.live_parts()));
         }
-        let rows = requests.rows(plan, &spans, None, plan.live_parts());
-        let (rows, ()) = try_join(rows, requests.check_readable(plan.value_folders())).await?;
-        self.progress.reserve(rows.iter().map(Table::len).sum());
-        for (id, row) in rows.into_iter().flatten() {
+        let tables = rows::in_spans(requests, plan, &spans, None, plan.live_parts());
+        let (tables, ()) = try_join(tables, requests.check_readable(plan.value_folders())).await?;
+        self.progress.reserve(tables.iter().map(Table::len).sum());
+        for (id, row) in tables.into_iter().flatten() {
             self.progress.add_by_id(id, row);
         }
         Ok(())
@@ -51,7 +52,10 @@ impl<S: Kv> Reader<'_, '_, S> {
         let Self { requests, plan, .. } = *self;
         let snapshot = async {
             let before = requests.index(&plan.prefix.folder(&Column::Unindexed)).await?;
-            Ok((before, requests.snapshot(reads, TableBuilder::new(plan, plan.live_parts(), None)).await?))
+            Ok((
+                before,
+                requests.table(reads.to_vec(), TableBuilder::new(plan, plan.live_parts(), None)).await?,
+            ))
         };
         let check = requests.check_readable(plan.value_folders().into_iter().chain(folders_of(reads)));
         let ((before, index), ()) = try_join(snapshot, check).await?;
@@ -62,7 +66,8 @@ impl<S: Kv> Reader<'_, '_, S> {
         for (id, row) in index.into_iter().filter(|(_, row)| row.session.is_some()) {
             match plan.verdict(&id, |search| row.index.verdict(search)) {
                 Ok(false) => self.progress.rule_out(id),
-                Ok(true) if plan.keeps_grains() => in_doubt.push(id),
+                // A host in the middle of a change is unindexed.
+                Ok(true) if plan.keeps_grains() || row.is_unindexed() => in_doubt.push(id),
                 Ok(true) if keyless.contains(&id) => self.progress.add_live(id, row),
                 Ok(true) => matching.push((id, row.session)),
                 Err(_) => in_doubt.push(id),
@@ -73,7 +78,9 @@ impl<S: Kv> Reader<'_, '_, S> {
         self.progress.reserve(matching.len());
         let ids: Vec<_> = matching.iter().map(|(id, _)| &**id).collect();
         let mut sorted_ids = SortedIds::new(&ids);
-        for (id, row) in requests.rows_of(plan, ids.clone(), plan.live_parts()).await?.into_iter().flatten() {
+        for (id, row) in
+            rows::of_hosts(requests, plan, ids.clone(), plan.live_parts()).await?.into_iter().flatten()
+        {
             let has_same_session = sorted_ids.position(&id).is_some_and(|at| matching[at].1 == row.session);
             if has_same_session && row.changed_at <= snapshot_index {
                 self.progress.add_live(id, row);
@@ -107,9 +114,9 @@ impl<S: Kv> Reader<'_, '_, S> {
         let Self { requests, plan, .. } = *self;
         let parts = Parts { grains: true, ..plan.live_parts() };
         let check = requests.check_readable(plan.folders(parts));
-        let (rows, ()) = try_join(requests.rows_of(plan, ids, parts), check).await?;
+        let (tables, ()) = try_join(rows::of_hosts(requests, plan, ids, parts), check).await?;
         let mut unsure = Vec::new();
-        for (id, row) in rows.into_iter().flatten() {
+        for (id, row) in tables.into_iter().flatten() {
             if row.judgement().is_some_and(|judgement| judgement.needs_record) {
                 unsure.push((id, row));
             } else {
@@ -124,7 +131,7 @@ impl<S: Kv> Reader<'_, '_, S> {
     async fn ask_for_withheld(&mut self, unsure: Vec<(Box<str>, Row)>, before: u64) -> Result<(), Error> {
         let Self { requests, plan, .. } = *self;
         let parts = Parts { record: true, ..Parts::default() };
-        let records = requests.rows_of(plan, unsure.iter().map(|(id, _)| &**id).collect(), parts);
+        let records = rows::of_hosts(requests, plan, unsure.iter().map(|(id, _)| &**id).collect(), parts);
         let (records, ()) = try_join(records, requests.check_readable(plan.folders(parts))).await?;
         let records: Table = records.into_iter().flatten().collect();
         let (judge, mut again) = (Judge::new(plan), Vec::new());
@@ -140,8 +147,8 @@ impl<S: Kv> Reader<'_, '_, S> {
             }
         }
         let parts = Parts { record: true, grains: true, ..plan.live_parts() };
-        let rows = requests.rows_of(plan, again.iter().map(|id| &**id).collect(), parts).await?;
-        rows.into_iter().flatten().for_each(|(id, row)| self.progress.add_by_grains(id, row));
+        let tables = rows::of_hosts(requests, plan, again.iter().map(|id| &**id).collect(), parts).await?;
+        tables.into_iter().flatten().for_each(|(id, row)| self.progress.add_by_grains(id, row));
         Ok(())
     }
 }

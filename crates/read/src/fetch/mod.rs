@@ -3,9 +3,12 @@
 mod candidates;
 mod groups;
 mod live;
+mod refill;
 mod remembered;
 mod requests;
+mod rows;
 pub mod stale;
+mod unsettled;
 
 use consul_mine_client::Kv;
 use consul_mine_layout::Prefix;
@@ -27,9 +30,14 @@ pub async fn read_from(
 }
 
 pub async fn read(consul: &impl Kv, plan: &Plan<'_>, connections: usize) -> Result<Found, Error> {
-    let requests = Requests::new(consul, connections);
-    let mut found = groups::read(&requests, plan).await?;
+    let requests = Requests::new(consul, plan.prefix, connections);
+    // First, since a host that settles after its values were read has brought more.
+    let unsettled = unsettled::candidates(&requests, plan).await?;
+    let found = groups::read(&requests, plan).await?;
+    let mut found = unsettled::add(&requests, plan, unsettled, found).await?;
     plan.runaways.check()?;
-    found.dependencies.push(requests.dependencies());
+    found.warnings.extend(requests.warnings());
+    found.refill = refill::find(&requests, plan, &found).await?;
+    found.dependencies.push(requests.dependencies(found.refill.is_some()));
     Ok(found)
 }

@@ -10,6 +10,7 @@ use consul_mine_layout::{Column, LastingFolder};
 use futures_util::future::try_join;
 
 use super::requests::{Requests, unless_denied};
+use super::rows;
 use crate::answer::{Progress, Row};
 use crate::error::Error;
 use crate::plan::span::{self, Span, common_prefix_of};
@@ -38,15 +39,16 @@ pub async fn read(
     let spans: Vec<_> = absent.iter().map(|id| span_of(id, plan, candidates)).collect();
     // While a host is away its copies stay as they are, and its return changes its manifest.
     let manifests = plan.prefix.lasting_folder(LastingFolder::Manifests);
-    let rows = requests.depending_only_on(&manifests, requests.rows(plan, &spans, Some(&absent), copies));
-    let (rows, ()) = try_join(rows, check).await?;
+    let tables =
+        requests.depending_only_on(&manifests, rows::in_spans(requests, plan, &spans, Some(&absent), copies));
+    let (tables, ()) = try_join(tables, check).await?;
 
     let mut lacking = Vec::new();
     let mut add = |id: Box<str>, row: Row| {
         lacking.extend(lacking_copies(plan, &id, &row));
         progress.add_remembered(id, row)
     };
-    for (id, row) in rows.into_iter().flatten() {
+    for (id, row) in tables.into_iter().flatten() {
         if row.has_record {
             live.push(id);
         } else {
@@ -55,8 +57,10 @@ pub async fn read(
     }
     live.sort_unstable();
     let live: Vec<_> = live.iter().map(|id| &**id).collect();
-    for (id, row) in
-        requests.rows(plan, &span::by_name(&live), Some(&live), everything).await?.into_iter().flatten()
+    for (id, row) in rows::in_spans(requests, plan, &span::by_name(&live), Some(&live), everything)
+        .await?
+        .into_iter()
+        .flatten()
     {
         add(id, row);
     }

@@ -1,20 +1,23 @@
 //! The requests of one query: a few at a time, with a note of which keys they touched.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use consul_mine_client::{Entry, Kv, Read};
-use futures_util::future::try_join_all;
+use consul_mine_layout::escape::unescape;
+use consul_mine_layout::refill::Return;
+use consul_mine_layout::{Folder, Prefix};
 use tokio::sync::Semaphore;
 
-use crate::answer::{Counter, Dependencies, Table, TableBuilder};
+use crate::answer::{Counter, Dependencies, Table, TableBuilder, Warning};
 use crate::error::Error;
-use crate::plan::batch::batches;
-use crate::plan::span::{self, Span};
-use crate::plan::{Parts, Plan};
+
+/// By escaped id.
+pub type Returns = BTreeMap<String, Return>;
 
 pub struct Requests<'a, S> {
     consul: &'a S,
+    returned_folder: String,
     turns: Semaphore,
     notes: Mutex<Notes>,
 }
@@ -27,11 +30,20 @@ struct Notes {
     reads: Vec<(Read, usize)>,
     uncut: Vec<Read>,
     index: Option<u64>,
+    /// `None` until a snapshot has looked.
+    returns: Option<Returns>,
+    /// The hosts that were left out in the middle of a change.
+    given_up: BTreeSet<String>,
 }
 
 impl<'a, S: Kv> Requests<'a, S> {
-    pub fn new(consul: &'a S, connections: usize) -> Self {
-        Self { consul, turns: Semaphore::new(connections), notes: Mutex::default() }
+    pub fn new(consul: &'a S, prefix: &Prefix, connections: usize) -> Self {
+        Self {
+            consul,
+            returned_folder: prefix.live_folder(Folder::Returned),
+            turns: Semaphore::new(connections),
+            notes: Mutex::default(),
+        }
     }
 
     fn notes(&self) -> MutexGuard<'_, Notes> {
@@ -66,17 +78,19 @@ impl<'a, S: Kv> Requests<'a, S> {
     }
 
     /// What follows `folder` in the keys that go on with `id_prefix`, held by a session or not.
-    pub async fn list(&self, folder: &str, id_prefix: &str) -> Result<Vec<String>, Error> {
-        let mut keys = self.keys(&[folder, id_prefix].concat()).await?;
-        self.depend_on([folder, id_prefix].concat(), keys.len());
+    pub async fn names(&self, folder: &str, id_prefix: &str) -> Result<Vec<String>, Error> {
+        let _turn = self.turns.acquire().await;
+        let mut keys = self.consul.keys(&[folder, id_prefix].concat()).await?;
         keys.retain(|key| key.starts_with(folder));
         keys.iter_mut().for_each(|key| key.replace_range(..folder.len(), ""));
         Ok(keys)
     }
 
-    async fn keys(&self, prefix: &str) -> Result<Vec<String>, Error> {
-        let _turn = self.turns.acquire().await;
-        Ok(self.consul.keys(prefix).await?)
+    /// [`Self::names`], on which the answer depends.
+    pub async fn list(&self, folder: &str, id_prefix: &str) -> Result<Vec<String>, Error> {
+        let names = self.names(folder, id_prefix).await?;
+        self.depend_on([folder, id_prefix].concat(), names.len());
+        Ok(names)
     }
 
     pub async fn children(&self, folder: &str) -> Result<Vec<String>, Error> {
@@ -96,55 +110,59 @@ impl<'a, S: Kv> Requests<'a, S> {
         Ok(())
     }
 
-    pub async fn snapshot(&self, reads: &[Read], mut rows: TableBuilder<'_>) -> Result<Table, Error> {
-        self.entries(reads, |entry| rows.add(&entry)).await?;
-        Ok(rows.finish()?)
+    pub async fn table(&self, reads: Vec<Read>, mut table: TableBuilder<'_>) -> Result<Table, Error> {
+        if !reads.is_empty() {
+            let returns = self.with_returns(reads, |entry| table.add(&entry)).await?;
+            self.notes().returns.get_or_insert_default().extend(returns);
+        }
+        Ok(table.finish()?)
     }
 
-    /// The rows of these hosts, which are read by name or by the prefixes that they share.
-    pub async fn rows_of(
+    /// The markers that the snapshots so far have held.
+    pub async fn returns(&self) -> Result<Returns, Error> {
+        let seen = self.notes().returns.clone();
+        match seen {
+            Some(returns) => Ok(returns),
+            None => self.read_returns().await,
+        }
+    }
+
+    pub async fn read_returns(&self) -> Result<Returns, Error> {
+        self.with_returns(Vec::new(), |_| ()).await
+    }
+
+    /// The markers of a refill are read in the same snapshot as the keys that it may have left short.
+    async fn with_returns(
         &self,
-        plan: &Plan<'_>,
-        mut ids: Vec<&str>,
-        parts: Parts,
-    ) -> Result<Vec<Table>, Error> {
-        ids.sort_unstable();
-        ids.dedup();
-        let mut spans = span::cover(&ids);
-        // The fleet's size is not known, so one prefix is listed to see how many others they all take in.
-        if let (Some(sample), Some(folder)) = (span::sample(&spans), plan.folders(parts).first()) {
-            let keys = unless_denied(self.keys(&[folder, sample.text()].concat()).await)?;
-            if keys.is_some_and(|keys| span::is_too_wide(sample, keys.len())) {
-                spans = span::by_name(&ids);
+        mut reads: Vec<Read>,
+        mut found: impl FnMut(Entry),
+    ) -> Result<Returns, Error> {
+        reads.push(Read::Tree(self.returned_folder.clone()));
+        let mut returns = Returns::new();
+        let sort = |entry: Entry| match entry.key.strip_prefix(&self.returned_folder) {
+            // One that no session holds would never expire.
+            Some(id) if entry.session.is_some_and(|session| !session.is_empty()) => {
+                let marker = entry.decode().ok().and_then(|bytes| Return::parse(&bytes));
+                returns.extend(marker.map(|marker| (id.to_owned(), marker)));
             }
-        }
-        self.rows(plan, &spans, Some(&ids), parts).await
+            Some(_) => {}
+            None => found(entry),
+        };
+        self.entries(&reads, sort).await?;
+        Ok(returns)
     }
 
-    /// The rows of the hosts in these spans, or of only the `wanted` ones among them. Both are sorted.
-    pub async fn rows(
-        &self,
-        plan: &Plan<'_>,
-        spans: &[Span],
-        wanted: Option<&[&str]>,
-        parts: Parts,
-    ) -> Result<Vec<Table>, Error> {
-        let mut snapshots = Vec::new();
-        for batch in batches(plan, spans, parts) {
-            snapshots.push(async move {
-                let rows =
-                    TableBuilder::new(plan, parts, wanted.map(|ids| span::ids_within(batch.spans, ids)));
-                let mut rows = self.snapshot(&batch.reads, rows).await?;
-                // The read of a sparse folder may have strayed into other batches.
-                if wanted.is_none() {
-                    rows.retain(|id, row| {
-                        row.extra().is_none() || batch.spans.iter().any(|span| span.takes_in(id))
-                    });
-                }
-                Ok(rows)
-            });
-        }
-        try_join_all(snapshots).await
+    pub fn give_up_on(&self, id: &str) {
+        self.notes().given_up.insert(id.to_owned());
+    }
+
+    pub fn has_given_up_on(&self, id: &str) -> bool {
+        self.notes().given_up.contains(id)
+    }
+
+    pub fn warnings(&self) -> Vec<Warning> {
+        let warning = |id: &String| Some(Warning::CutShort { id: unescape(id)?.parse().ok()? });
+        self.notes().given_up.iter().filter_map(warning).collect()
     }
 
     /// Notes that the answer depends on a prefix, which is known to hold this many.
@@ -167,8 +185,10 @@ impl<'a, S: Kv> Requests<'a, S> {
         outcome
     }
 
-    pub fn dependencies(&self) -> Dependencies {
+    /// A marker of a return changes no answer by coming. It only ends a refill by going.
+    pub fn dependencies(&self, is_refilling: bool) -> Dependencies {
         let mut notes = self.notes();
+        notes.reads.retain(|(read, keys)| read.text() != self.returned_folder || (is_refilling && *keys > 0));
         Dependencies::new(std::mem::take(&mut notes.reads), std::mem::take(&mut notes.uncut))
     }
 }

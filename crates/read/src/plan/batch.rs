@@ -1,10 +1,10 @@
 //! Cuts the reads of many hosts into transactions. All keys of a host are in the same one.
 
-use consul_mine_client::{MAX_TXN_OPS, Read};
+use consul_mine_client::Read;
 use consul_mine_layout::escape::initials;
 
 use super::span::Span;
-use super::{Parts, Plan};
+use super::{MAX_READS, Parts, Plan};
 
 /// A transaction is closed at this many hosts, so that Consul builds several replies side by side.
 const HOSTS_PER_BATCH: usize = 700;
@@ -17,7 +17,7 @@ pub struct Batch<'a> {
 
 pub fn batches<'s>(plan: &Plan, spans: &'s [Span], parts: Parts) -> Vec<Batch<'s>> {
     let per_host = plan.folders(parts).len() + plan.copied_columns(parts).len();
-    let room = (MAX_TXN_OPS - plan.sparse_folders(parts).len()) / per_host.max(1);
+    let room = (MAX_READS - plan.sparse_folders(parts).len()) / per_host.max(1);
     let mut batches = Vec::new();
     let mut rest = spans;
     while !rest.is_empty() {

@@ -7,8 +7,8 @@ use consul_mine_layout::{Column, FunctionName, Prefix};
 
 use crate::query::{Query, States};
 
-/// The operations that a host's keys other than its values can take.
-const OTHER_OPS: usize = 6;
+/// The operations that a host's keys other than its values, and the markers of a refill, can take.
+const OTHER_OPS: usize = 7;
 
 #[derive(Clone, Copy)]
 pub struct Function<'a> {

@@ -21,6 +21,9 @@ use span::{Span, common_prefix_of};
 
 use crate::query::{KeepGrains, Query, States};
 
+/// A transaction keeps one operation for the markers of a refill.
+const MAX_READS: usize = MAX_TXN_OPS - 1;
+
 #[derive(Clone)]
 pub struct Plan<'a> {
     pub prefix: &'a Prefix,
@@ -33,6 +36,7 @@ pub struct Plan<'a> {
     /// The hosts that can match.
     pub scope: Scope,
     pub runaways: Rc<Runaways>,
+    pub index_use: IndexUse,
 }
 
 pub enum Strategy {
@@ -70,14 +74,31 @@ impl<'a> Plan<'a> {
         let target = &*query.target;
         let searches = target.terms().iter().enumerate().filter_map(|(position, term)| match &term.test {
             Test::Grain(test) if index_use == IndexUse::AllTerms || !has_wildcard(test) => {
-                Some((position, Search::new(test)?))
+                // Only its copied grains can tell whether a host that is down matches a term with no hints.
+                let search =
+                    Search::new(test).filter(|search| query.states == States::Up || search.is_hinted());
+                Some((position, search?))
             }
             _ => None,
         });
         // A row has one bit for each. The rest are left to the grains.
         let searches = searches.take(u64::BITS as usize).collect();
         let scope = Scope::of(target, &|_| false);
-        Self { prefix, query, target, functions: Vec::new(), searches, scope, runaways: Rc::default() }
+        Self {
+            prefix,
+            query,
+            target,
+            functions: Vec::new(),
+            searches,
+            scope,
+            runaways: Rc::default(),
+            index_use,
+        }
+    }
+
+    /// The plan of another query that is a part of the same read.
+    pub fn with_query(&self, query: &'a Query) -> Self {
+        Self { runaways: self.runaways.clone(), ..Self::new(self.prefix, query, self.index_use) }
     }
 
     pub fn strategy(&self) -> Strategy {
@@ -92,7 +113,7 @@ impl<'a> Plan<'a> {
         let folders = [self.prefix.live_folder(Folder::Index), self.prefix.folder(&Column::Unindexed)];
         let mut reads = self.index_reads(folders, |_| true);
         reads.extend(self.reads(&keyless.spans(), self.live_parts()));
-        if reads.len() > MAX_TXN_OPS { Strategy::Grains } else { Strategy::Index { reads, keyless } }
+        if reads.len() > MAX_READS { Strategy::Grains } else { Strategy::Index { reads, keyless } }
     }
 
     pub fn reads_copies(&self) -> bool {
@@ -126,6 +147,13 @@ impl<'a> Plan<'a> {
         let record = self.keeps_records() || self.query.want.every_host || lists_hosts;
         let manifest = self.query.want.records && self.reads_copies();
         Parts { record, manifest, values: true, ..Parts::default() }
+    }
+
+    /// Whether these parts are several keys that have to be of one moment. A single key always is.
+    pub fn joins_keys(&self, parts: Parts) -> bool {
+        let grains = parts.grains || (parts.copies && self.needs_grains());
+        let values = if parts.values || parts.copies { self.query.want.functions.len() } else { 0 };
+        usize::from(grains) + values > 1
     }
 
     /// Whether a host can match, for all that its escaped id says.
@@ -206,11 +234,13 @@ impl<'a> Plan<'a> {
         let marked = self.functions.iter().filter(|function| parts.values && function.has_markers);
         let mut folders: Vec<_> =
             marked.map(|function| self.prefix.folder(&Column::Restricted(function.name.clone()))).collect();
-        if parts.manifest && self.query.want.records {
+        let has_details = parts.manifest && self.query.want.records;
+        // With no record in the snapshot, this is what shows a host in the middle of a change.
+        if has_details || (self.joins_keys(parts) && !parts.record) {
             folders.push(self.prefix.folder(&Column::Unindexed));
-            if parts.copies {
-                folders.push(self.prefix.lasting_folder(LastingFolder::Down));
-            }
+        }
+        if has_details && parts.copies {
+            folders.push(self.prefix.lasting_folder(LastingFolder::Down));
         }
         folders
     }

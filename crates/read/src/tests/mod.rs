@@ -4,6 +4,7 @@ mod cost;
 mod generate;
 mod memory;
 mod properties;
+mod refill;
 mod states;
 
 use consul_mine_layout::HostId;

@@ -234,7 +234,7 @@ impl<'a> Story<'a> {
 }
 
 fn refill() -> Refill {
-    Refill { returned: 1 }
+    Refill { returned: 1, is_wipe: true }
 }
 
 /// Plays `(second, changes)` in turn, and compares the answers that follow the first.

@@ -8,7 +8,7 @@ mod presence;
 mod retire;
 
 use consul_mine_cli::{Failure, Kind};
-use consul_mine_layout::HostId;
+use consul_mine_layout::{FunctionName, HostId};
 use consul_mine_read::{Found, Mine, Query, States, Want};
 use consul_mine_target::Target;
 
@@ -30,13 +30,17 @@ pub enum Command {
         #[command(flatten)]
         target: OptionalTarget,
     },
-    /// Show why a host matches a target, or why not
-    #[command(after_help = "Example:\n  consul-mine explain -C 'G@role:web and not G@env:dev' web1")]
+    /// Show why a host matches a target and serves a function, or why not
+    #[command(
+        after_help = "Example:\n  consul-mine explain -C 'G@role:web and not G@env:dev' web1 network.ip_addrs"
+    )]
     Explain {
         #[command(flatten)]
         target: TargetArgs,
         /// The host's id
         id: HostId,
+        /// A function that the host should serve
+        function: Option<FunctionName>,
         #[command(flatten)]
         down: IncludeDown,
     },
@@ -64,8 +68,8 @@ pub async fn run(command: Command, context: &Context) -> Result<(), Failure> {
             presence::run(context, target.typed_by(&type_word).parse(config)?).await
         }
         Command::Functions { target } => functions::run(context, target.parse(config)?).await,
-        Command::Explain { target, id, down } => {
-            explain::run(context, &target.parse(config)?, &id, down.states()).await
+        Command::Explain { target, id, function, down } => {
+            explain::run(context, &target.parse(config)?, &id, function.as_ref(), down.states()).await
         }
         Command::Doctor => doctor::run(local_mine(context)?, context.common.out).await,
         Command::Forget { ids } => retire::forget(writable_mine(context)?, ids, context.common.out).await,

@@ -23,6 +23,9 @@ struct Report<'a> {
     functions: Vec<&'a FunctionName>,
     unindexed: bool,
     withheld_grains: &'a [String],
+    private_grains: &'a [String],
+    settled: bool,
+    address: Option<&'a str>,
 }
 
 pub async fn run(context: &Context, target: Target) -> Result<(), Failure> {
@@ -51,6 +54,10 @@ impl<'a> Report<'a> {
             functions: host.functions().into_iter().flat_map(BTreeMap::keys).collect(),
             unindexed: details.is_some_and(|details| details.unindexed),
             withheld_grains: host.withheld_grains(),
+            private_grains: host.private_grains(),
+            address: host.address(),
+            settled: host.record.as_ref().map(|own| own.settled).or(host.manifest().map(|own| own.settled))
+                == Some(true),
         }
     }
 }

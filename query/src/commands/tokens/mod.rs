@@ -14,6 +14,7 @@ use acl::{Acl, Mode};
 use consul_mine_cli::{Failure, Kind, json_pretty, print};
 use consul_mine_client::Error;
 use consul_mine_layout::HostId;
+use consul_mine_read::Mine;
 use grant::{Host, Outcome};
 use needs::{Needs, Told};
 use places::Places;
@@ -145,6 +146,14 @@ async fn list(acl: &Acl<'_>) -> Result<(), Failure> {
         listed.insert(id, host);
     }
     show(&listed)
+}
+
+/// Whether a host has a token from `grant`. `None` if the mine has no such tokens, or the caller may not list them.
+pub async fn has_granted_token(mine: &Mine, id: &HostId) -> Option<bool> {
+    let holdings = Acl::new(mine, true).list().await.ok()?;
+    let is_in_use = holdings.hosts().next().is_some()
+        || holdings.named(&holdings::reader_policy_name(&mine.prefix)).is_some();
+    is_in_use.then(|| holdings.of(id).any(|own| !own.tokens.is_empty()))
 }
 
 fn show(value: &impl Serialize) -> Result<(), Failure> {

@@ -1,19 +1,29 @@
 //! `explain`: each term of a target, the host's value for it, and the verdict.
 
+mod function;
+
 use consul_mine_cli::{Failure, Kind, format_time, print, printable};
-use consul_mine_layout::{HostId, State};
+use consul_mine_layout::{FunctionName, HostId, State};
 use consul_mine_read::{Error, Host, Json, KeepGrains, Query, States, Unjudged, Want, Warning, Why};
 use consul_mine_target::{Doubt, Grains, Runaway, Target, Term, Test};
+use function::FunctionFinding;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::presence::presence_of;
 use crate::cli::{Context, read_failure, warn_all};
+use crate::commands::tokens::has_granted_token;
 use crate::output::{self, Form};
 
 #[derive(Serialize)]
 struct Explanation<'a> {
     alive: bool,
+    /// Left out unless one was asked about, and the host has a record or a manifest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    function: Option<FunctionFinding<'a>>,
+    /// Whether a host that is down still has its token from `grant`. Left out where Consul cannot tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    has_token: Option<bool>,
     id: &'a HostId,
     /// Whether the same query would find the host.
     matches: bool,
@@ -41,13 +51,25 @@ struct Finding<'a> {
     withheld: Option<String>,
 }
 
-pub async fn run(context: &Context, target: &Target, id: &HostId, states: States) -> Result<(), Failure> {
+pub async fn run(
+    context: &Context,
+    target: &Target,
+    id: &HostId,
+    function: Option<&FunctionName>,
+    states: States,
+) -> Result<(), Failure> {
     let host = find(context, id, states).await?;
     let grains = match host.as_ref().and_then(|host| host.grains.as_ref()).map(Json::parse) {
         Some(Value::Object(grains)) => Some(grains),
         _ => None,
     };
     let mut explanation = Explanation::of(id, host.as_ref());
+    if let (Some(name), Some(host), Some(state)) = (function, &host, explanation.state) {
+        explanation.function = FunctionFinding::of(name, host, state, states);
+    }
+    if explanation.state == Some(State::Down) {
+        explanation.has_token = has_granted_token(&context.mine, id).await;
+    }
     if let Some(grains) = grains {
         let withheld = host.as_ref().map_or(&[][..], Host::withheld_grains);
         let findings = target.terms().iter().map(|term| examine(term, id, &grains, withheld));
@@ -55,6 +77,8 @@ pub async fn run(context: &Context, target: &Target, id: &HostId, states: States
         let grains_match = decide(target, id, &explanation.terms)?;
         explanation.grains_match = Some(grains_match);
         explanation.matches = grains_match && (states != States::Up || explanation.state == Some(State::Up));
+        explanation.matches &=
+            function.is_none() || explanation.function.as_ref().is_some_and(|own| own.has_value);
     } else if explanation.state == Some(State::Up) {
         let fault = "its grains are missing or corrupt; its agent repairs them within a minute";
         return Err(Failure::new(Kind::No, format!("{} is alive, but {fault}", printable(id.as_str()))));
@@ -124,6 +148,8 @@ impl<'a> Explanation<'a> {
         let state = presence.as_ref().map(|presence| presence.state);
         Self {
             alive: matches!(state, Some(State::Up | State::Drained | State::Unready)),
+            function: None,
+            has_token: None,
             id,
             matches: false,
             since: presence.as_ref().and_then(|presence| presence.since),
@@ -141,6 +167,7 @@ impl<'a> Explanation<'a> {
                 "check the id with `consul-mine hosts`, and run `consul-mine-agent status` on that host"
             }
             (Some(State::Evicted), _) => "accept its Salt key again, or run `consul-mine evict --lift`",
+            (Some(State::Up), Some(true)) => "it matches, but has no value for the function",
             (_, Some(true)) => "only a query with --include-down finds it",
             (_, Some(false)) => "no match",
             (_, None) => "it has no copy of its grains, so no query finds it",
@@ -165,6 +192,17 @@ impl<'a> Explanation<'a> {
             let reason = self.reason.as_ref().map(|why| format!(": {}", printable(why))).unwrap_or_default();
             text += &format!("{id} is {state}{since}{reason}\n");
         }
+        text += match self.has_token {
+            Some(true) => "its token still works, so the host or its agent is dead, or cut off from Consul\n",
+            Some(false) => {
+                "it has no token from `grant`. If that was revoked, the host may still be running: \
+                 `salt-run consul_mine.grant` gives it a new one\n"
+            }
+            None => "",
+        };
+        if let Some(function) = &self.function {
+            return text + &function.text();
+        }
         for (name, health) in host.and_then(Host::functions).into_iter().flatten() {
             if let Some(since) = health.failing_since {
                 let (name, since) = (printable(name.as_str()), format_time(since));
@@ -179,7 +217,7 @@ impl<'a> Explanation<'a> {
 impl Finding<'_> {
     fn row(&self) -> Vec<String> {
         if let Some(path) = &self.withheld {
-            return vec![self.term.to_owned(), "?".into(), format!("{path} is withheld as a secret")];
+            return vec![self.term.to_owned(), "?".into(), format!("{path} is kept out of Consul")];
         }
         let value =
             self.value.as_ref().map_or("is not set".into(), |value| format!("= {}", output::cell(value)));

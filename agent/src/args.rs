@@ -135,10 +135,8 @@ impl Args {
         match command {
             Command::Run(flags) => {
                 init::stand_in_if_first().map_err(Failure::usage)?;
-                let log = logging::start(&flags.log);
-                let outcome = block_on(daemon::run(flags.config, connection, &state_dir));
-                log.finish();
-                outcome
+                let _log = logging::start(&flags.log);
+                block_on(daemon::run(flags.config, connection, &state_dir))
             }
             Command::Check { flags, run } => {
                 block_on(check::run(&flags, &run.config, &connection, &state_dir))
@@ -150,7 +148,7 @@ impl Args {
             Command::Flush(wait) => tell(Request::Flush, wait),
             Command::Update(wait) => tell(Request::Update, wait),
             Command::Import(Testable { test: true, wait }) => {
-                tell(Request::Test(Box::new(Request::Import(control::read_import()?))), wait)
+                tell(Request::Test(Box::new(Request::Import(Box::new(control::read_import()?)))), wait)
             }
             Command::Import(Testable { test: false, wait }) => {
                 control::import(&state_dir, control::read_import()?, wait.timeout).map(drop)
@@ -163,7 +161,7 @@ impl Args {
             }
             Command::Undrain(wait) => tell(Request::Undrain, wait),
             Command::Status { out, wait } => ask(Request::Status, wait)?.show(out),
-            Command::Policy(flags) => policy::run(&flags, &connection, &state_dir),
+            Command::Policy(flags) => block_on(policy::run(&flags, &connection, &state_dir)),
         }
     }
 }

@@ -26,29 +26,37 @@ pub async fn run(
     connection: &ConnectionFlags,
     state_dir: &Path,
 ) -> Result<(), Failure> {
-    let mut host = load_host(config, state_dir)?;
+    let mut host = load_host(config, state_dir).await?;
     // Not to connect, but so that a bad address, token file or certificate shows here too.
     Client::new(&connection.settings(&host.config().consul)?, config::REQUEST_DEADLINE)?;
     run_each_once(&mut host).await;
 
-    let withheld = &host.merged().withheld;
-    if !withheld.is_empty() {
-        warn(format!("left out as secret (see secret_grains and public_grains): {}", withheld.join(", ")));
+    let grains = &host.merged().grains;
+    let secret: Vec<_> =
+        grains.withheld.iter().filter(|path| !grains.private.contains(path)).cloned().collect();
+    if !secret.is_empty() {
+        warn(format!("left out as secret (see secret_grains and public_grains): {}", secret.join(", ")));
     }
+    if !grains.private.is_empty() {
+        warn(format!("left out as private; to publish them, add `public_grains: {}`", json!(grains.private)));
+    }
+    host.waiting_notice().iter().for_each(warn);
     let missing = host.missing_grains();
     if !missing.is_empty() {
         warn(format!("require_grains would hold the host back, for want of: {}", missing.join(", ")));
     }
-    let mut document = json!({"id": host.id(), "grains": host.merged().grains, "mine": values(&host)?});
+    let mut document = json!({"id": host.id(), "grains": grains.public, "mine": values(&host)?});
     if flags.sources {
         let functions: BTreeMap<_, _> =
             host.names().filter_map(|name| Some((name, host.provenance(name)?.0))).collect();
-        document["sources"] = json!({"grains": host.merged().grain_sources, "mine": functions});
+        document["sources"] = json!({"grains": grains.sources, "mine": functions});
     }
     print(&json_pretty(&document))?;
 
     let failed = |name| Some(format!("{name} failed: {}", host.failing(name)?.cause));
-    let failures: Vec<_> = host.names().filter_map(failed).chain(host.crowding()).collect();
+    let faults =
+        host.saved().answer.iter().flat_map(|answer| &answer.faults).map(|fault| fault.cause.clone());
+    let failures: Vec<_> = host.names().filter_map(failed).chain(host.crowding()).chain(faults).collect();
     if failures.is_empty() { Ok(()) } else { Err(Failure::new(Kind::No, failures.join("\n"))) }
 }
 
@@ -75,7 +83,7 @@ fn values(host: &Host) -> Result<Value, Failure> {
                 mine[name.as_str()] = serde_json::from_slice(&bytes).map_err(Failure::usage)?
             }
             Content::Restricted => {
-                warn(format!("{name} has allow_tgt or is master_only, so only its marker is published"))
+                warn(format!("{name} stays with the Salt master, so only its marker is published"))
             }
             Content::Pending | Content::NoValue => {}
         }

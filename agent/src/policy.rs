@@ -6,7 +6,6 @@ use clap::ValueEnum;
 use consul_mine_cli::{ConnectionFlags, Failure, print, printable};
 use consul_mine_layout::{FunctionName, Prefix, policy};
 
-use crate::files::{self, Pipes};
 use crate::host::Host;
 use crate::{config, gather, warn};
 
@@ -40,7 +39,7 @@ enum Role {
     Keeper,
 }
 
-pub fn run(flags: &Flags, connection: &ConnectionFlags, state_dir: &Path) -> Result<(), Failure> {
+pub async fn run(flags: &Flags, connection: &ConnectionFlags, state_dir: &Path) -> Result<(), Failure> {
     let prefix = match connection.given_prefix() {
         Some(prefix) => prefix.clone(),
         None => config::load(&flags.config).map_err(Failure::usage)?.prefix.unwrap_or_default(),
@@ -56,7 +55,7 @@ pub fn run(flags: &Flags, connection: &ConnectionFlags, state_dir: &Path) -> Res
             Role::Reader => format!("# A reader of the mine.\n{}", policy::reader(&prefix)),
             Role::Fleet => format!("# A token that all agents share.\n{}", policy::fleet(&prefix)),
             Role::Keeper => format!("# The keeper.\n{}", policy::keeper(&prefix)),
-            Role::Host => host_rules(&gather::load_host(&flags.config, state_dir)?, &prefix, flags),
+            Role::Host => host_rules(&gather::load_host(&flags.config, state_dir).await?, &prefix, flags),
         });
     }
     print(&parts.join("\n")).map(drop)
@@ -74,7 +73,7 @@ fn host_rules(host: &Host, prefix: &Prefix, flags: &Flags) -> String {
     let needs = policy::Host {
         id,
         node: node.as_deref(),
-        functions: host.names().chain(&flags.function).cloned().collect(),
+        functions: host.names().chain(&host.merged().waiting).chain(&flags.function).cloned().collect(),
         index: host.desired().index().cloned().collect(),
         hints: true,
         service: host.config().ready.as_ref().and_then(|ready| ready.service.as_deref()),
@@ -86,7 +85,7 @@ fn host_rules(host: &Host, prefix: &Prefix, flags: &Flags) -> String {
 fn is_this_machine(host: &Host, flags: &Flags) -> bool {
     let own_id = || {
         let config = config::load(&config::Flags { id: None, ..flags.config.clone() }).ok()?;
-        files::read(&config, None, Pipes::Read).ok()?.files.id(&config, &host.native().names.minion_id).ok()
+        gather::identify(&config, host.saved(), None, &host.native().names.minion_id).ok()
     };
     own_id().as_ref() == Some(host.id())
 }

@@ -22,6 +22,7 @@ const LOCALE_VARIABLES: &str = "LANGUAGE LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENT
 struct Reading {
     rstrip: bool,
     hide_output: bool,
+    is_quiet: bool,
     ignore_retcode: bool,
     success_retcodes: Vec<String>,
 }
@@ -37,10 +38,11 @@ pub(super) async fn run(call: &Call) -> Result<Value, Error> {
     let reading = Reading {
         rstrip: args.flag("rstrip", true),
         hide_output: args.flag("hide_output", false),
+        is_quiet: call.is_quiet(),
         ignore_retcode: args.flag("ignore_retcode", false),
         success_retcodes: args.list("success_retcodes")?.unwrap_or_default(),
     };
-    // Output is never logged, and a failure is always an error.
+    // A failure is always an error.
     args.take("output_loglevel");
     args.take("raise_err");
     args.finish()?;
@@ -59,8 +61,8 @@ impl Reading {
         let text = if self.hide_output { "" } else { &output.stdout };
         let allowed = |code: i32| self.success_retcodes.contains(&code.to_string());
         if !(output.status.success() || self.ignore_retcode || output.status.code().is_some_and(allowed)) {
-            let detail = if self.hide_output || output.stderr.is_empty() { text } else { &output.stderr };
-            return Err(output.failure("the command", detail));
+            let detail = if output.stderr.is_empty() { text } else { &output.stderr };
+            return Err(output.failure("the command", if self.is_quiet { "" } else { detail }));
         }
         Ok(if self.rstrip { text.trim_end() } else { text }.into())
     }

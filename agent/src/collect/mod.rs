@@ -13,12 +13,11 @@ mod lookup;
 mod netlink;
 mod network;
 pub(crate) mod process;
-mod salt_call;
+pub mod salt_call;
 pub mod secrets;
 mod ssh;
 mod status;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_layout::MAX_VALUE_BYTES;
@@ -29,7 +28,7 @@ use args::Args;
 pub(crate) use args::truthy;
 pub use error::Error;
 pub use hostname::Names;
-pub use network::IgnoredInterfaces;
+pub use network::{IgnoredInterfaces, default_address};
 pub use salt_call::SaltCall;
 pub use secrets::{Screened, SecretRules, Secrets};
 
@@ -55,28 +54,27 @@ impl Call {
 
     /// Whether the result depends on the network interfaces.
     pub fn reads_network(&self) -> bool {
-        const NAMES: [&str; 14] = [
-            "ip_addrs",
-            "ipaddrs",
-            "ip_addrs6",
-            "ipaddrs6",
-            "interfaces",
-            "interface",
-            "interface_ip",
-            "hw_addr",
-            "hwaddr",
-            "subnets",
-            "subnets6",
-            "in_subnet",
-            "ip_networks",
-            "ip_networks6",
-        ];
-        self.function.strip_prefix("network.").is_some_and(|name| NAMES.contains(&name))
+        const NAMES: &str = "ip_addrs ipaddrs ip_addrs6 ipaddrs6 interfaces interface interface_ip hw_addr hwaddr \
+            subnets subnets6 in_subnet ip_networks ip_networks6";
+        self.function.strip_prefix("network.").is_some_and(|name| NAMES.split(' ').any(|known| known == name))
     }
 
     /// Whether an argument is an `sdb://` address. A minion puts its value in its place when it reads its config.
     pub fn has_sdb_address(&self) -> bool {
         !self.function.starts_with("sdb.") && self.args.iter().chain(self.kwargs.values()).any(is_sdb_address)
+    }
+
+    /// Whether the agent may make this call for a minion, whose pillar it does not know.
+    pub fn shows_nothing_private(&self) -> bool {
+        const CALLS: &str = "network.ip_addrs network.ipaddrs network.ip_addrs6 network.ipaddrs6 \
+            network.interfaces network.interface_ip network.get_hostname network.get_fqdn test.ping ssh.host_keys";
+        CALLS.split(' ').any(|name| name == self.function) && !self.has_sdb_address()
+    }
+
+    /// Whether its output has to stay out of the log.
+    fn is_quiet(&self) -> bool {
+        self.kwargs.get("output_loglevel").is_some_and(|level| level == "quiet")
+            || self.kwargs.get("hide_output").is_some_and(truthy)
     }
 
     /// Whether the result depends on the grains.
@@ -85,7 +83,7 @@ impl Call {
     }
 }
 
-pub(crate) fn is_sdb_address(value: &Value) -> bool {
+fn is_sdb_address(value: &Value) -> bool {
     match value {
         Value::String(text) => text.starts_with("sdb://"),
         Value::Array(items) => items.iter().any(is_sdb_address),
@@ -98,7 +96,7 @@ pub(crate) fn is_sdb_address(value: &Value) -> bool {
 #[derive(Clone, Default)]
 pub struct Context {
     /// Already merged and filtered.
-    pub grains: Arc<Map<String, Value>>,
+    pub grains: Map<String, Value>,
     pub salt: SaltCall,
     pub ignored: IgnoredInterfaces,
     /// The last good ones, for when the resolver does not answer.

@@ -31,6 +31,11 @@ impl IgnoredInterfaces {
     }
 }
 
+/// The address of the default route. This asks only the kernel's routing table.
+pub fn default_address() -> Option<IpAddr> {
+    local_ip_address::local_ip().or_else(|_| local_ip_address::local_ipv6()).ok()
+}
+
 pub(super) fn ip_addrs(call: &Call, context: &Context) -> Result<Value, Error> {
     let mut args = Args::bind(call, &["interface", "include_loopback", "cidr", "type"])?;
     let subnet = subnet(&mut args)?;

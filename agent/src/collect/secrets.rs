@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use consul_mine_layout::SecretNames;
-use consul_mine_target::{Glob, Grains};
+use consul_mine_target::Grains;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -15,14 +15,14 @@ use super::lookup::Options;
 pub struct SecretRules {
     /// Globs of names. `None` stands for the usual ones.
     pub secret: Option<Vec<String>>,
-    /// Globs of `a:b` paths that are published whatever their names.
+    /// `public_grains`. Only an exact `a:b` path there is published whatever its name.
     pub public: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Secrets {
     names: SecretNames,
-    public: Vec<Glob>,
+    public: Vec<String>,
 }
 
 /// Grains that have been through the filter, and may be saved.
@@ -33,12 +33,25 @@ pub struct Screened {
     pub withheld: BTreeMap<String, Vec<String>>,
 }
 
+impl Screened {
+    /// The top-level grains, with those that were taken out whole.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.grains.keys().chain(self.withheld.keys().filter(|name| !self.grains.contains_key(*name)))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.grains.contains_key(name) || self.withheld.contains_key(name)
+    }
+}
+
 impl Secrets {
     pub fn new(rules: &SecretRules) -> Self {
-        Self {
-            names: rules.secret.as_deref().map(SecretNames::new).unwrap_or_default(),
-            public: rules.public.iter().map(|glob| Glob::new(&glob.to_lowercase())).collect(),
-        }
+        let names = rules.secret.as_deref().map(SecretNames::new).unwrap_or_default();
+        Self { names, public: Vec::new() }.with_public(&rules.public)
+    }
+
+    pub fn with_public(&self, paths: &[String]) -> Self {
+        Self { names: self.names.clone(), public: paths.iter().map(|path| path.to_lowercase()).collect() }
     }
 
     /// Removes secrets at any depth.
@@ -105,8 +118,7 @@ impl Secrets {
 
     /// `above` is the path that leads to `name`, with a colon after each step.
     fn is_secret(&self, above: &str, name: &str) -> bool {
-        let is_public = |glob: &Glob| glob.matches(&format!("{above}{name}").to_lowercase());
-        self.names.contains(name) && !self.public.iter().any(is_public)
+        self.names.contains(name) && !self.public.contains(&format!("{above}{name}").to_lowercase())
     }
 
     /// The name in a `[name, value]` pair, if it is secret.
@@ -206,7 +218,10 @@ mod tests {
 
     #[test]
     fn a_public_path_excepts_only_itself() {
-        let secrets = Secrets::new(&SecretRules { secret: None, public: vec!["Cassandra:num_*".into()] });
+        let secrets = Secrets::new(&SecretRules {
+            secret: None,
+            public: vec!["Cassandra:num_tokens".into(), "*".into()],
+        });
         let cassandra = json!({"num_tokens": 16, "password": "x"});
         let grains = json!({"cassandra": cassandra, "num_tokens": 1});
         let screened = secrets.screen_grains(grains.as_object().unwrap().clone());

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use consul_mine_client::Settings;
 use consul_mine_layout::{FunctionName, HostId, Prefix};
+use consul_mine_yaml::Error;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::functions::OwnEntry;
-use super::{Error, load_optional, parse_period, parse_ttl, present};
+use super::functions::OwnSpelling;
+use super::{parse_period, parse_ttl};
 use crate::ready;
 
 const DEFAULT_PATH: &str = "/etc/consul-mine/agent.yaml";
@@ -22,14 +23,14 @@ pub(super) struct AgentFile {
     pub ttl: Option<Ttl>,
     pub prefix: Option<Prefix>,
     pub session_node: Option<String>,
-    /// `Some(None)` is an explicit null: read no Salt files.
+    /// `Some(None)` is an explicit null: never ask Salt.
     #[serde(deserialize_with = "present")]
     pub salt_config_dir: Option<Option<PathBuf>>,
     pub salt_call: Option<PathBuf>,
     pub grains: Map<String, Value>,
     pub grains_file: Option<PathBuf>,
     #[serde(deserialize_with = "present")]
-    pub mine_functions: Option<BTreeMap<FunctionName, OwnEntry>>,
+    pub mine_functions: Option<BTreeMap<FunctionName, OwnSpelling>>,
     pub interval: Option<Period>,
     pub timeout: Option<Period>,
     pub schedule: BTreeMap<FunctionName, PaceSection>,
@@ -46,8 +47,10 @@ pub(super) struct AgentFile {
 impl AgentFile {
     pub fn load(named: Option<&Path>) -> Result<Self, Error> {
         let path = named.unwrap_or(Path::new(DEFAULT_PATH));
-        let mut file: Self =
-            if named.is_some() { consul_mine_yaml::load(path)? } else { load_optional(path)? };
+        let mut file: Self = match consul_mine_yaml::load(path) {
+            Err(error) if error.is_not_found() && named.is_none() => Self::default(),
+            loaded => loaded?,
+        };
         // A program named without a slash is looked for on PATH.
         let program = file.salt_call.as_mut().filter(|program| program.components().count() > 1);
         let salt_dir = file.salt_config_dir.as_mut().and_then(Option::as_mut);
@@ -59,6 +62,11 @@ impl AgentFile {
         }
         Ok(file)
     }
+}
+
+/// Tells a key that is there but empty from one that is absent.
+fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(from: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]

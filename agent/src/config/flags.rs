@@ -28,7 +28,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION", value_parser = parse_ttl)]
     pub ttl: Option<Duration>,
 
-    /// Keep copies that outlive the session, so that --include-down finds this host when it is down
+    /// Keep this host's copies for --include-down until it is forgotten [default: for about two days]
     #[arg(long)]
     pub remember: bool,
 

@@ -1,7 +1,5 @@
 //! An entry of `mine_functions`, in each of Salt's spellings.
 
-use std::collections::BTreeMap;
-
 use consul_mine_layout::FunctionName;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -30,16 +28,14 @@ impl Definition {
 }
 
 /// An entry as Salt reads it. Unless it is an alias, its name is the function.
-#[derive(Clone, Deserialize)]
-#[serde(try_from = "Value")]
-pub struct Entry {
+pub struct Spelling {
     function: Option<String>,
     args: Vec<Value>,
     kwargs: Map<String, Value>,
     restricted: bool,
 }
 
-impl TryFrom<Value> for Entry {
+impl TryFrom<Value> for Spelling {
     type Error = &'static str;
 
     fn try_from(entry: Value) -> Result<Self, Self::Error> {
@@ -67,9 +63,9 @@ impl TryFrom<Value> for Entry {
 /// every address. In our own file that is refused.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct OwnEntry(Entry);
+pub(super) struct OwnSpelling(pub Spelling);
 
-impl TryFrom<Value> for OwnEntry {
+impl TryFrom<Value> for OwnSpelling {
     type Error = &'static str;
 
     fn try_from(entry: Value) -> Result<Self, Self::Error> {
@@ -80,16 +76,12 @@ impl TryFrom<Value> for OwnEntry {
     }
 }
 
-impl From<OwnEntry> for Entry {
-    fn from(own: OwnEntry) -> Self {
-        own.0
+impl Spelling {
+    pub fn define(self, name: &FunctionName) -> Definition {
+        let Self { function, args, kwargs, restricted } = self;
+        Definition {
+            call: Call { function: function.unwrap_or_else(|| name.to_string()), args, kwargs },
+            restricted,
+        }
     }
-}
-
-pub fn definitions(entries: BTreeMap<FunctionName, impl Into<Entry>>) -> BTreeMap<FunctionName, Definition> {
-    let define = |(name, Entry { function, args, kwargs, restricted }): (FunctionName, Entry)| {
-        let call = Call { function: function.unwrap_or_else(|| name.to_string()), args, kwargs };
-        (name, Definition { call, restricted })
-    };
-    entries.into_iter().map(|(name, entry)| define((name, entry.into()))).collect()
 }

@@ -8,9 +8,8 @@ use std::time::Duration;
 use consul_mine_cli::{Failure, Kind};
 
 use super::{Message, Reply, Request, socket};
-use crate::collect::Secrets;
-use crate::host::{self, Import};
-use crate::state::{self, Origin};
+use crate::host::{Report, minion};
+use crate::state;
 
 /// The agent answers when the timeout is up, with the reason. This is for its answer to arrive.
 const MARGIN: Duration = Duration::from_secs(2);
@@ -20,14 +19,14 @@ pub fn ask(state_dir: &Path, request: &Request, timeout: Duration) -> Reply {
 }
 
 /// Like [`ask`], but a complete report that finds no agent is left for the next one.
-pub fn import(state_dir: &Path, import: Import, timeout: Duration) -> Reply {
-    let error = match exchange(state_dir, &Request::Import(import.clone()), timeout) {
+pub fn import(state_dir: &Path, report: Report, timeout: Duration) -> Reply {
+    let error = match exchange(state_dir, &Request::Import(Box::new(report.clone())), timeout) {
         Ok(reply) => return reply,
         Err(error) => error,
     };
     let mut failure = unreachable(state_dir, &error);
-    if import.complete && is_absence(&error) {
-        failure.message += &match leave(state_dir, import) {
+    if report.defines_functions() && is_absence(&error) {
+        failure.message += &match leave(state_dir, report) {
             Ok(()) => ". The report waits there for the next agent".to_owned(),
             Err(error) => format!(". The report cannot be left for the next agent: {error}"),
         };
@@ -36,13 +35,8 @@ pub fn import(state_dir: &Path, import: Import, timeout: Duration) -> Reply {
 }
 
 /// Secrets are taken out by the last agent's rules, so that they do not reach the disk.
-fn leave(state_dir: &Path, import: Import) -> io::Result<()> {
-    let mut saved = state::last_saved(state_dir);
-    let origin = Origin::now(import.pid());
-    let mut report = import.screen(&Secrets::new(&saved.secret_rules), origin);
-    (saved.reported.options, saved.reported.options_origin) = (report.options.clone(), report.origin.clone());
-    let master_only = host::master_only(&saved);
-    report.keep_from_consul(|name| master_only.lists(name));
+fn leave(state_dir: &Path, mut report: Report) -> io::Result<()> {
+    minion::screen_for_later(&mut report, state::last_saved(state_dir).1);
     state::waiting::leave(state_dir, report)
 }
 

@@ -4,11 +4,11 @@ use std::io;
 
 use consul_mine_cli::Failure;
 use consul_mine_layout::{FunctionName, MAX_VALUE_BYTES};
-use consul_mine_publish::{Content, MAX_REASON_BYTES};
+use consul_mine_publish::MAX_REASON_BYTES;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::host::Import;
+use crate::host::{Import, Report};
+use crate::state::Origin;
 
 /// Leaves room for a value of the largest size that is indented or escaped.
 const MAX_SEND_BYTES: usize = 6 * MAX_VALUE_BYTES;
@@ -17,21 +17,17 @@ pub const MAX_IMPORT_BYTES: usize = 16 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    Send {
-        name: FunctionName,
-        value: Value,
-    },
     Delete(FunctionName),
     Flush,
     Update,
-    Import(Import),
+    Import(Box<Report>),
     Status,
     Drain {
         reason: Option<String>,
         for_ms: Option<u64>,
     },
     Undrain,
-    /// Whether the request would change anything. An agent that knows no tests refuses this, as it must.
+    /// Whether the request would change anything.
     Test(Box<Request>),
 }
 
@@ -42,24 +38,26 @@ impl Request {
         let value = serde_json::from_str(&input).map_err(|error| {
             refused(format!("it is not JSON ({error}); text needs its quotes, as in '\"web\"'"))
         })?;
-        Content::of(&value).map_err(refused)?;
-        Ok(Self::Send { name, value })
+        Ok(Self::Import(Box::new(Report::of_value(name, value).map_err(Failure::usage)?)))
     }
 
     pub fn tested_if(self, is_test: bool) -> Self {
         if is_test { Self::Test(Box::new(self)) } else { self }
     }
 
-    /// Salt often asks straight after it has edited the minion's files, so they are read first.
+    /// Salt often asks straight after it has edited the minion's files, so edits are taken in first.
     pub fn depends_on_files(&self) -> bool {
-        matches!(self, Self::Update | Self::Import(_) | Self::Send { .. } | Self::Test(_))
+        matches!(self, Self::Update | Self::Import(_) | Self::Test(_))
     }
 }
 
-pub fn read_import() -> Result<Import, Failure> {
-    let input = read_input(MAX_IMPORT_BYTES);
-    let import = input.and_then(|input| serde_json::from_str(&input).map_err(|error| error.to_string()));
-    import.map_err(|cause| Failure::usage(format!("cannot import: {cause}")))
+pub fn read_import() -> Result<Report, Failure> {
+    let report = read_input(MAX_IMPORT_BYTES).and_then(|input| {
+        let import: Import = serde_json::from_str(&input).map_err(|error| error.to_string())?;
+        let origin = Origin::now(import.pid());
+        import.into_report(origin)
+    });
+    report.map_err(|cause| Failure::usage(format!("cannot import: {cause}")))
 }
 
 pub fn parse_reason(text: &str) -> Result<String, String> {

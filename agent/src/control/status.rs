@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use consul_mine_cli::{Failure, format_time, json_pretty, print, printable};
-use consul_mine_layout::{FunctionName, HostId};
+use consul_mine_layout::{FunctionName, HostId, NoLongerPublished};
 use serde::{Deserialize, Serialize};
 
 use crate::host::Source;
@@ -28,25 +28,27 @@ pub struct Status {
     pub problems: Vec<Failure>,
     /// Worth knowing, but no reason to fail.
     pub notices: Vec<String>,
-
-    // An agent of the first release, which still runs during an upgrade, gives none of these.
     /// `None` while the host is not in the mine.
-    #[serde(default)]
     pub state: Option<State>,
-    #[serde(default)]
     pub drain: Option<Drain>,
     /// `None` with no readiness check.
-    #[serde(default)]
     pub ready: Option<ReadyStatus>,
-    #[serde(default)]
+    /// Whether its copies stay until it is forgotten.
     pub remember: bool,
-    #[serde(default)]
     pub withheld_grains: Vec<String>,
-    #[serde(default)]
     pub runs: BTreeMap<FunctionName, RunStatus>,
     /// The ACL rules without which the host has no copies.
-    #[serde(default)]
     pub missing_rules: Vec<String>,
+    /// The newest `version` of the document that `import` takes.
+    pub report_version: u32,
+    /// Those of the withheld grains that `public_grains` would publish.
+    pub private_grains: Vec<String>,
+    pub settled: bool,
+    /// The functions of the minion's config that only its report can publish.
+    pub waiting_for_report: Vec<FunctionName>,
+    pub no_longer_published: NoLongerPublished,
+    /// `None` is the Consul client's.
+    pub session_node: Option<String>,
 }
 
 /// The states that a host can be in while its agent runs.
@@ -140,6 +142,10 @@ impl Status {
             let run = self.runs.get(name).map(RunStatus::text).unwrap_or_default();
             lines.push(format!("  {:width$}  {}{run}", name.as_str(), status.text()));
         }
+        lines.extend(self.session_node.iter().map(|node| format!("session on the node {node}")));
+        if !self.private_grains.is_empty() {
+            lines.push(format!("private grains (see public_grains): {}", self.private_grains.join(", ")));
+        }
         lines.extend(self.problems.iter().map(|problem| format!("problem: {problem}")));
         lines.extend(self.notices.iter().map(|notice| format!("notice: {notice}")));
         lines.iter().fold(String::new(), |mut text, line| {
@@ -153,7 +159,7 @@ impl FunctionStatus {
     fn text(&self) -> String {
         match self {
             Self::Ok => "ok".into(),
-            Self::Restricted => "restricted by allow_tgt or master_only".into(),
+            Self::Restricted => "restricted: only the Salt master has its value".into(),
             Self::Pending => "in its first run".into(),
             Self::Denied => "denied".into(),
             Self::Failing(failing) => format!("failing since {}", format_time(failing.since)),

@@ -6,7 +6,7 @@ use consul_mine_publish::Event;
 use tracing::{error, info, warn};
 
 use super::health;
-use crate::host::Change;
+use crate::host::HealthChange;
 use crate::ready::Verdict;
 
 pub fn publisher(event: Event, id: &HostId) {
@@ -23,10 +23,12 @@ pub fn publisher(event: Event, id: &HostId) {
     }
 }
 
-pub fn function(change: Change, name: &FunctionName) {
+pub fn function(change: HealthChange, name: &FunctionName) {
     match change {
-        Change::BeganFailing(cause) => warn!("{name} failed, and keeps its last good value, if any: {cause}"),
-        Change::Recovered => info!("{name} works again"),
+        HealthChange::BeganFailing(cause) => {
+            warn!("{name} failed, and keeps its last good value, if any: {cause}")
+        }
+        HealthChange::Recovered => info!("{name} works again"),
     }
 }
 

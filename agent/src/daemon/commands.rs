@@ -2,14 +2,14 @@
 
 use consul_mine_cli::{Failure, Kind};
 use consul_mine_layout::FunctionName;
-use serde_json::Value;
 use tokio::time::Instant;
 use tracing::info;
 
 use super::waiter::Purpose;
+use crate::clock;
 use crate::control::{Request, parse_reason};
-use crate::host::{Host, Import, Listing, Report};
-use crate::state::{Drain, Origin, Saved, unix_millis};
+use crate::host::{Host, Listing, Report, minion};
+use crate::state::{Drain, Saved};
 
 /// Makes the new state durable, or says why it cannot.
 type Save<'a> = &'a mut dyn FnMut(&Saved) -> Result<(), String>;
@@ -25,13 +25,17 @@ pub fn apply(request: Request, host: &mut Host, save: Save) -> Result<Purpose, F
 fn change(request: Request, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
     match request {
         Request::Status => Ok(Purpose::Status),
-        Request::Send { name, .. } if host.is_restricted(&name) => Err(Failure::usage(format!(
-            "{name} was refused: it has allow_tgt or is master_only, so its value stays out of Consul"
-        ))),
-        Request::Send { name, value } => send(name, value, host, save),
-        Request::Import(document) => take(screen(document, host), host, save),
-        Request::Delete(deleted) => delete(|name| *name == deleted, host, save),
-        Request::Flush => delete(|_| true, host, save),
+        Request::Import(report) => take(*report, host, save),
+        Request::Delete(name) => {
+            let purpose = edit(host, save, |saved| minion::delete(saved, &name))?;
+            host.runs.delete(|other| *other == name, Instant::now());
+            Ok(purpose)
+        }
+        Request::Flush => {
+            let purpose = edit(host, save, minion::delete_all)?;
+            host.runs.delete(|_| true, Instant::now());
+            Ok(purpose)
+        }
         Request::Update => {
             host.runs.restore_markers();
             host.runs.rerun_urgently();
@@ -40,39 +44,29 @@ fn change(request: Request, host: &mut Host, save: Save) -> Result<Purpose, Fail
         }
         Request::Drain { reason, for_ms } => {
             let reason = reason.as_deref().map(parse_reason).transpose().map_err(Failure::usage)?;
-            let now_ms = unix_millis();
+            let now_ms = clock::unix_millis();
             let since = host.saved().drain.as_ref().map_or(now_ms / 1000, |earlier| earlier.since);
             let until = for_ms.map(|length| now_ms.saturating_add(length).div_ceil(1000));
-            edit(host, save, |saved| saved.drain = Some(Drain { since, reason, until }))
+            let end_ms = for_ms.zip(clock::uptime_ms()).map(|(length, uptime)| uptime.saturating_add(length));
+            let until_uptime = end_ms.map(|end_ms| (host.native().boot.clone(), end_ms));
+            edit(host, save, |saved| saved.drain = Some(Drain { since, reason, until, until_uptime }))
         }
         Request::Undrain => edit(host, save, |saved| saved.drain = None),
         Request::Test(request) => test(*request, host),
     }
 }
 
-fn send(name: FunctionName, value: Value, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
-    let report = Report { listing: Listing::DeliberateValue, ..screen(Import::of_value(name, value), host) };
-    match take(report, host, save)? {
-        Purpose::Change { refusals, .. } if !refusals.is_empty() => Err(Failure::usage(refusals.concat())),
-        accepted => Ok(accepted),
-    }
-}
-
-fn screen(document: Import, host: &Host) -> Report {
-    let origin = Origin::now(document.pid());
-    document.screen(&host.config().secrets, origin)
-}
-
 fn take(report: Report, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
-    let functions = report.succeeded().into_iter().collect();
-    let refusals = host.take_report(report, save).map_err(unchanged)?;
-    Ok(Purpose::Change { functions, refusals })
-}
-
-fn delete(pick: impl Fn(&FunctionName) -> bool, host: &mut Host, save: Save) -> Result<Purpose, Failure> {
-    let purpose = edit(host, save, |saved| saved.forget_values(&pick))?;
-    host.runs.delete(pick, Instant::now());
-    Ok(purpose)
+    let (functions, is_send) =
+        (Vec::from_iter(report.succeeded()), report.listing == Listing::DeliberateValue);
+    if let Some(name) = functions.iter().find(|name| is_send && host.is_restricted(name)) {
+        let why = "it has allow_tgt or is master_only, so its value stays out of Consul";
+        return Err(Failure::usage(format!("{name} was refused: {why}")));
+    }
+    match host.take_report(report, save).map_err(unchanged)? {
+        refusals if is_send && !refusals.is_empty() => Err(Failure::usage(refusals.concat())),
+        refusals => Ok(Purpose::Change { functions, refusals }),
+    }
 }
 
 fn edit(host: &mut Host, save: Save, edit: impl FnOnce(&mut Saved)) -> Result<Purpose, Failure> {
@@ -98,9 +92,12 @@ fn test(request: Request, host: &Host) -> Result<Purpose, Failure> {
         .collect();
     let (before, after) = (host.merged(), copy.merged());
     for (what, differs) in [
-        ("the grains", before.grains != after.grains || before.withheld != after.withheld),
+        (
+            "the grains",
+            before.grains.public != after.grains.public || before.grains.withheld != after.grains.withheld,
+        ),
         ("remember", before.desired.remember != after.desired.remember),
-        ("master_only", before.master_only != after.master_only),
+        ("master_only", before.options.master_only != after.options.master_only),
     ] {
         if differs {
             changes.push(what);
@@ -120,13 +117,16 @@ fn unchanged(cause: String) -> Failure {
 fn log_line(request: &Request) -> Option<String> {
     const NAMES_SHOWN: usize = 10;
     Some(match request {
-        Request::Send { name, .. } => format!("send: {name}"),
-        Request::Import(Import { complete: false, functions, .. }) if !functions.is_empty() => {
-            let names: Vec<_> = functions.keys().take(NAMES_SHOWN).map(FunctionName::as_str).collect();
-            format!("send: {}{}", names.join(", "), if functions.len() > NAMES_SHOWN { ", ..." } else { "" })
+        Request::Import(report) if report.defines_functions() => {
+            format!("import: the minion has {} function(s)", report.items.len())
         }
-        Request::Import(Import { complete: true, functions, .. }) => {
-            format!("import: the minion has {} function(s)", functions.len())
+        Request::Import(report) if !report.items.is_empty() => {
+            let names: Vec<_> = report.items.keys().take(NAMES_SHOWN).map(FunctionName::as_str).collect();
+            format!(
+                "send: {}{}",
+                names.join(", "),
+                if report.items.len() > NAMES_SHOWN { ", ..." } else { "" }
+            )
         }
         Request::Delete(name) => format!("delete: {name}"),
         Request::Flush => "flush: every value is deleted".into(),

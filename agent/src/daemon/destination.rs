@@ -5,7 +5,7 @@ use consul_mine_client::{Client, Settings};
 use consul_mine_layout::Prefix;
 use consul_mine_publish::Identity;
 
-use super::signals::Farewell;
+use super::signals::Ending;
 use crate::collect::grains::machine_id;
 use crate::config::{Config, REQUEST_DEADLINE};
 use crate::host::Host;
@@ -60,9 +60,9 @@ impl Destination {
     }
 
     /// How the publisher has to leave this destination for `next`.
-    pub fn farewell_for(&self, next: &Self) -> Farewell {
+    pub fn ending_for(&self, next: &Self) -> Ending {
         let has_same_keys =
             self.identity.id == next.identity.id && self.identity.prefix == next.identity.prefix;
-        if has_same_keys { Farewell::Stay } else { Farewell::Withdraw }
+        if has_same_keys { Ending::Stay } else { Ending::Withdraw }
     }
 }

@@ -1,153 +1,161 @@
-//! Reads the config and the files beside the main loop, since any read may block.
+//! Looks at Salt's files and at `grains_file` beside the main loop, and has them read again when they change.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use consul_mine_cli::{ConnectionFlags, Failure};
+use consul_mine_cli::Failure;
+use consul_mine_target::Grains;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::{Instant, timeout};
+use tokio::sync::oneshot;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::destination::Connection;
-use crate::config::{self, Config};
-use crate::control::Asked;
-use crate::files::{self, Pipes, Reading, Stamps};
+use crate::config::Config;
+use crate::control::{Asked, Request};
+use crate::host::Host;
+use crate::salt::{self, Reply};
+use crate::stamps::{STEADY, Stamps};
+use crate::{clock, collect::SaltCall, gather};
 
-/// How often the files are looked at.
-const POLL: Duration = Duration::from_secs(2);
-/// How long a file that has changed has to stay as it is.
-const SETTLE: Duration = Duration::from_secs(1);
-/// A read that takes longer counts as blocked, until it returns.
-pub const PATIENCE: Duration = Duration::from_secs(3);
-/// A file may be unreadable for a reason that passes without an edit.
-const RETRY_BROKEN: Duration = Duration::from_secs(10);
-pub const BLOCKED: &str = "reading the minion's config or a grains file blocks";
-
-pub enum Errand {
-    Reload,
-    /// The main loop has taken this config on.
-    Follow(Arc<Config>, Arc<Reading>),
-    /// Read the files, and then hand this request back.
-    ReadBefore(Box<Asked>),
-}
+const POLL: Duration = Duration::from_secs(1);
+/// A grain module may give something new while no file changes.
+const READ_EVERY: Duration = Duration::from_hours(1);
+/// A failure may pass without an edit. The wait doubles from the first of these to the second.
+const RETRY: [Duration; 2] = [Duration::from_secs(5), Duration::from_mins(10)];
 
 pub enum Input {
     /// What was read for this config.
-    Files(Arc<Config>, Result<Arc<Reading>, String>),
-    Reloaded(Result<Box<Loaded>, Failure>),
+    Read(Arc<Config>, Reading),
+    Reloaded(Result<Box<(Arc<Config>, Connection, Option<Grains>)>, Failure>),
     Request(Box<Asked>),
 }
 
-pub struct Loaded {
-    pub config: Arc<Config>,
-    pub connection: Connection,
-    pub reading: Arc<Reading>,
+pub enum Reading {
+    /// `None` on a host that is no minion.
+    Salt(Result<Option<Box<Reply>>, String>),
+    GrainsFile(Result<Grains, String>),
 }
 
-/// How the files look, and what they say if they were read.
-type Look = (Stamps, Option<Result<Reading, config::Error>>);
-
+/// Follows the files of one config, until it is dropped.
 pub struct Follower {
-    flags: (config::Flags, ConnectionFlags),
-    config: Arc<Config>,
-    last: Arc<Reading>,
-    /// How the files looked a moment ago.
-    seen: Stamps,
-    read_again_at: Option<Instant>,
-    blocked: Option<JoinHandle<Look>>,
+    _tasks: JoinSet<()>,
+    hurries: Vec<UnboundedSender<Hurry>>,
     inputs: UnboundedSender<Input>,
 }
 
+/// Asks for a look at once. `_done` is dropped when whatever had changed has been read.
+struct Hurry {
+    must_read: bool,
+    _done: oneshot::Sender<()>,
+}
+
+enum Subject {
+    Salt(Box<SaltCall>),
+    GrainsFile(PathBuf),
+}
+
 impl Follower {
-    pub fn start(
-        flags: (config::Flags, ConnectionFlags),
-        loaded: &Loaded,
-    ) -> (UnboundedSender<Errand>, UnboundedReceiver<Input>) {
-        let ((errands, asked), (inputs, found)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (config, last) = (loaded.config.clone(), loaded.reading.clone());
-        let read_again_at = (!last.broken.is_empty()).then(Instant::now);
-        let follower =
-            Self { flags, config, seen: last.stamps.clone(), last, read_again_at, blocked: None, inputs };
-        tokio::spawn(follower.run(asked));
-        (errands, found)
+    pub fn start(host: &Host, inputs: &UnboundedSender<Input>) -> Self {
+        let config = host.config();
+        let salt = salt::program(config, host.saved().answer.as_ref());
+        let subjects = [
+            config.salt_dir.is_some().then(|| Subject::Salt(Box::new(salt))),
+            config.grains_file.clone().map(Subject::GrainsFile),
+        ];
+        let (mut tasks, mut hurries) = (JoinSet::new(), Vec::new());
+        for subject in subjects.into_iter().flatten() {
+            let (hurry, hurried) = mpsc::unbounded_channel();
+            hurries.push(hurry);
+            tasks.spawn(subject.follow(config.clone(), hurried, inputs.clone()));
+        }
+        Self { _tasks: tasks, hurries, inputs: inputs.clone() }
     }
 
-    async fn run(mut self, mut errands: UnboundedReceiver<Errand>) {
-        let mut next_look = Instant::now() + POLL;
+    /// The receivers end when each has been looked at, and read if need be.
+    pub fn hurry(&self, must_read: bool) -> Vec<oneshot::Receiver<()>> {
+        let hurry = |task: &UnboundedSender<Hurry>| {
+            let (_done, done) = oneshot::channel();
+            let _ = task.send(Hurry { must_read, _done });
+            done
+        };
+        self.hurries.iter().map(hurry).collect()
+    }
+
+    /// Hands a request back once the edits from before it are in, or half of its time is up.
+    pub fn catch_up_before(&self, mut asked: Asked) {
+        let (looks, inputs) = (self.hurry(matches!(asked.request, Request::Update)), self.inputs.clone());
+        tokio::spawn(async move {
+            let began = Instant::now();
+            for look in looks {
+                let _ = tokio::time::timeout_at(began + asked.timeout / 2, look).await;
+            }
+            asked.timeout = asked.timeout.saturating_sub(began.elapsed());
+            let _ = inputs.send(Input::Request(Box::new(asked)));
+        });
+    }
+}
+
+impl Subject {
+    async fn follow(
+        mut self,
+        config: Arc<Config>,
+        mut hurries: UnboundedReceiver<Hurry>,
+        inputs: UnboundedSender<Input>,
+    ) {
+        let mut files = match &self {
+            Self::Salt(salt) => salt::usual_files(&salt.folder),
+            Self::GrainsFile(path) => BTreeSet::from([path.clone()]),
+        };
+        let (mut seen, mut read_at, mut retry) = (Stamps::default(), Instant::now(), RETRY[0]);
+        let mut hurried: Vec<Hurry> = Vec::new();
         loop {
-            match tokio::time::timeout_at(next_look, errands.recv()).await {
-                Err(_) => {
-                    self.look(self.read_again_at.is_some_and(|time| time <= Instant::now())).await;
-                    next_look = Instant::now() + if self.seen == self.last.stamps { POLL } else { SETTLE };
-                }
-                Ok(Some(Errand::Reload)) => {
-                    let loaded = self.reload().await;
-                    self.tell(Input::Reloaded(loaded.map(Box::new)));
-                }
-                Ok(Some(Errand::Follow(config, last))) => {
-                    (self.config, self.last, self.blocked) = (config, last, None)
-                }
-                Ok(Some(Errand::ReadBefore(asked))) => {
-                    self.look(true).await;
-                    self.tell(Input::Request(asked));
-                }
-                Ok(None) => return,
+            let is_due = read_at <= Instant::now() || hurried.iter().any(|hurry| hurry.must_read);
+            if is_due || Stamps::look(&files).await != seen {
+                let reading;
+                (seen, reading) = self.read(&config, &mut files).await;
+                let wait = if reading.is_whole() { READ_EVERY } else { retry };
+                retry = if reading.is_whole() { RETRY[0] } else { RETRY[1].min(2 * retry) };
+                read_at = Instant::now() + wait;
+                let _ = inputs.send(Input::Read(config.clone(), reading));
+            }
+            hurried.clear();
+            if timeout(POLL, hurries.recv_many(&mut hurried, usize::MAX)).await == Ok(0) {
+                return;
             }
         }
     }
 
-    /// Unless it `must_read`, this reads only files that have changed and then stayed as they are for a moment.
-    /// An editor that empties a file before it writes must not make the host lose its role meanwhile.
-    async fn look(&mut self, must_read: bool) {
-        if self.blocked.as_ref().is_some_and(|look| !look.is_finished()) {
-            return;
-        }
-        let must_read = must_read || self.blocked.take().is_some();
-        let (config, last, seen) = (self.config.clone(), self.last.clone(), std::mem::take(&mut self.seen));
-        let mut look = spawn_blocking(move || {
-            let now = last.stamps.again();
-            let is_wanted = must_read || (now != last.stamps && now == seen);
-            (now, is_wanted.then(|| files::read(&config, Some(&last), Pipes::Refuse)))
-        });
-        self.blocked = None;
-        match timeout(PATIENCE, &mut look).await {
-            Ok(Ok((seen, read))) => {
-                self.seen = seen;
-                read.into_iter().for_each(|read| self.take(read));
+    /// Also says how the files looked.
+    async fn read(&mut self, config: &Config, files: &mut BTreeSet<PathBuf>) -> (Stamps, Reading) {
+        let stamps = Stamps::look(files).await;
+        let age = Duration::from_millis(clock::unix_millis().saturating_sub(stamps.newest_ms()));
+        match self {
+            Self::GrainsFile(path) => {
+                sleep(STEADY.saturating_sub(age)).await;
+                (Stamps::look(files).await, Reading::GrainsFile(gather::read_grains_file(path).await))
             }
-            _ => {
-                self.blocked = Some(look);
-                self.tell(Input::Files(self.config.clone(), Err(BLOCKED.into())));
+            Self::Salt(salt) => {
+                let folder = salt.folder.clone();
+                if !spawn_blocking(move || salt::is_minion(&folder)).await.unwrap_or(true) {
+                    return (stamps, Reading::Salt(Ok(None)));
+                }
+                let (stamps, reply) = salt::ask(salt, files, config.timeout()).await;
+                (stamps, Reading::Salt(reply.map(|reply| Some(Box::new(reply)))))
             }
         }
     }
+}
 
-    fn take(&mut self, read: Result<Reading, config::Error>) {
-        let read = read.map(Arc::new).map_err(|error| error.to_string());
-        let is_whole = read.as_ref().is_ok_and(|reading| reading.broken.is_empty());
-        self.read_again_at = (!is_whole).then(|| Instant::now() + RETRY_BROKEN);
-        if let Ok(reading) = &read {
-            self.last = reading.clone();
+impl Reading {
+    fn is_whole(&self) -> bool {
+        match self {
+            Self::Salt(reply) => {
+                reply.as_ref().is_ok_and(|reply| reply.iter().all(|it| it.answer.faults.is_empty()))
+            }
+            Self::GrainsFile(grains) => grains.is_ok(),
         }
-        self.tell(Input::Files(self.config.clone(), read));
-    }
-
-    async fn reload(&self) -> Result<Loaded, Failure> {
-        let ((flags, connection), last) = (self.flags.clone(), self.last.clone());
-        let load = spawn_blocking(move || {
-            let config = config::load(&flags).map_err(Failure::usage)?;
-            let connection = Connection::new(&config, &connection)?;
-            let reading = files::read(&config, Some(&last), Pipes::Refuse).map_err(Failure::usage)?;
-            Ok(Loaded { config: Arc::new(config), connection, reading: Arc::new(reading) })
-        });
-        let loaded = timeout(2 * PATIENCE, load).await;
-        loaded
-            .map_err(|_| Failure::usage("reading the config, or a file that it names, blocks"))?
-            .map_err(Failure::usage)?
-    }
-
-    fn tell(&self, input: Input) {
-        // The main loop stops listening only when the agent ends.
-        let _ = self.inputs.send(input);
     }
 }

@@ -1,17 +1,17 @@
 //! Judges the agent's health from the host and the publisher's report. No I/O.
 
-use consul_mine_cli::{Failure, Kind, format_time};
-use consul_mine_layout::{Column, FunctionName, HostId, OutState};
+use consul_mine_cli::{Failure, Kind, format_time, unix_time};
+use consul_mine_layout::{Column, FunctionName, HostId, NoLongerPublished, OutState};
 use consul_mine_publish::{Content, Publication, Report};
 
 use super::destination::Connection;
 use super::service::Service;
 use super::troubles::Troubles;
 use crate::control::{FunctionStatus, RunStatus, State, Status};
-use crate::host::Host;
+use crate::host::{Host, REPORT_VERSION};
 
 /// All that the agent's health is judged from.
-pub struct Signs<'a> {
+pub struct Health<'a> {
     pub host: &'a Host,
     pub report: &'a Report,
     pub service: &'a Service,
@@ -33,7 +33,11 @@ pub fn evicted(id: &HostId) -> String {
     )
 }
 
+/// Why the host stays out of the mine for want of grains.
 pub fn missing_grains(host: &Host) -> Option<String> {
+    if host.awaits_salt() {
+        return Some("it is a Salt minion, and publishes nothing until Salt has given its grains".into());
+    }
     let missing = host.missing_grains();
     (!missing.is_empty())
         .then(|| format!("require_grains holds it back until it has: {}", missing.join(", ")))
@@ -45,6 +49,11 @@ pub fn obstacle(host: &Host, report: &Report) -> Option<Failure> {
         return Some(Failure::new(Kind::No, missing));
     }
     match (report.state(), report.error()) {
+        (Publication::Evicted, _) if report.eviction_undone => {
+            let (id, cause) = (host.id(), "Consul has lost its mark, as in a restore");
+            let step = format!("To bring it back, `consul-mine evict {id}` and then lift that");
+            Some(Failure::new(Kind::No, format!("{id} is evicted, though {cause}. {step}")))
+        }
         (Publication::Evicted, _) => Some(Failure::new(Kind::No, evicted(host.id()))),
         (_, Some(error)) => Some(error.clone().into()),
         (Publication::Duplicate, None) => Some(Failure::new(Kind::No, duplicate(host.id()))),
@@ -72,7 +81,7 @@ fn is_denied(report: &Report, name: &FunctionName) -> bool {
         .any(|key| report.denied.contains(key))
 }
 
-impl Signs<'_> {
+impl Health<'_> {
     pub fn status(&self) -> Status {
         let Self { host, report, .. } = self;
         let mut status = Status {
@@ -87,9 +96,15 @@ impl Signs<'_> {
             drain: host.saved().drain.clone(),
             ready: self.service.status(),
             remember: host.merged().desired.remember == consul_mine_layout::Remember::Always,
-            withheld_grains: host.merged().withheld.clone(),
+            withheld_grains: host.merged().grains.withheld.clone(),
             runs: Default::default(),
             missing_rules: report.missing_rules.clone(),
+            report_version: REPORT_VERSION,
+            private_grains: host.merged().grains.private.clone(),
+            settled: host.is_settled(),
+            waiting_for_report: host.merged().waiting.clone(),
+            no_longer_published: host.no_longer_published(unix_time()),
+            session_node: report.session_node.clone(),
         };
         for (name, function) in host.published() {
             let health = self.function_status(&name, &function.content);
@@ -150,7 +165,7 @@ impl Signs<'_> {
 
     fn notices(&self) -> Vec<String> {
         let Self { host, .. } = self;
-        let mut notices: Vec<_> = self.troubles.notices().cloned().collect();
+        let mut notices: Vec<_> = self.troubles.notices().cloned().chain(host.waiting_notice()).collect();
         if host.saved().drain.is_some() {
             notices.extend(self.unreadiness());
         }
@@ -168,11 +183,36 @@ impl Signs<'_> {
     }
 }
 
+/// The step that brings back each thing that an upgrade has stopped publishing.
+pub fn upgrade_notices(host: &Host) -> impl Iterator<Item = String> {
+    let NoLongerPublished { functions, grains } = host.no_longer_published(unix_time());
+    let functions = (!functions.is_empty()).then(|| {
+        format!(
+            "since the upgrade it no longer publishes {}. Define each in the minion's mine_functions and set \
+             consul_mine:mode to mirror or consul, or define it in agent.yaml. One that is restricted needs \
+             '!NAME' in consul_mine:master_only",
+            functions.join(", ")
+        )
+    });
+    let grains = (!grains.is_empty()).then(|| {
+        let names = grains.join(", ");
+        format!("since the upgrade it no longer publishes the grains {names}. Add `public_grains: [{names}]` to agent.yaml")
+    });
+    functions.into_iter().chain(grains)
+}
+
 /// What the host does without, for want of ACL rules.
 pub fn token_notices(report: &Report) -> Vec<String> {
     let mut notices = Vec::from_iter(crate::control::lack_of_copies(&report.missing_rules));
     if report.denied.iter().any(|column| matches!(column, Column::Index(_))) {
         notices.push("the token may not write this host's index keys, so it is unindexed: found as ever, but more slowly".into());
+    }
+    if !report.node_rules.is_empty() {
+        notices.push(format!(
+            "its session is on the Consul client's node, so it drops out whenever that client leaves. Add to \
+             the token's policy: {}",
+            report.node_rules.iter().map(|rule| rule.trim()).collect::<Vec<_>>().join(" ")
+        ));
     }
     if report.hints_denied {
         notices.push("the token may not write this host's hints, so --include-down finds it more slowly; see `consul-mine-agent policy host`".into());

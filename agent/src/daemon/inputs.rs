@@ -1,45 +1,55 @@
-//! Taking on a new config, edited files and the machine's changes. Whatever is broken, the last good one stays.
+//! Taking on a new config, Salt's answer and the machine's changes. Whatever is broken, the last good one stays.
 
 use std::sync::Arc;
 
 use consul_mine_cli::Failure;
+use consul_mine_target::Grains;
 use sd_notify::NotifyState;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 use tracing::info;
 
 use super::Daemon;
 use super::destination::{Connection, Destination};
-use super::follow::{Errand, Input, Loaded};
-use super::machine::Survey;
+use super::follow::{Follower, Input, Reading};
 use super::systemd::{notify, notify_reloading};
 use super::troubles::Topic;
-use crate::collect;
+use crate::collect::{self, Names};
 use crate::config::Config;
-use crate::files::Reading;
-use crate::host::{Host, Native};
+use crate::gather::{self, PATIENCE};
+use crate::host::{Host, Native, minion};
+use crate::salt::Reply;
+use crate::state::Saved;
 
 impl Daemon {
     pub(super) fn ask_for_reload(&mut self) {
         notify_reloading();
         self.is_reloading = true;
-        self.send_errand(Errand::Reload);
-    }
-
-    pub(super) fn send_errand(&self, errand: Errand) {
-        // The follower ends only after this sender is dropped.
-        let _ = self.errands.send(errand);
+        let (flags, inputs) = (self.flags.clone(), self.inputs.0.clone());
+        let last_path = self.host.config().grains_file.clone();
+        let load = async move {
+            let (config, connection) = super::start::load_config(flags).await?;
+            // The follower reads a file that it knows already, and keeps its last good contents.
+            let grains = match config.grains_file.as_ref().filter(|_| config.grains_file != last_path) {
+                Some(path) => Some(gather::read_grains_file(path).await.map_err(Failure::usage)?),
+                None => None,
+            };
+            Ok(Box::new((config, connection, grains)))
+        };
+        tokio::spawn(async move {
+            let blocked = |_| Err(Failure::usage("reading the config, or a file that it names, blocks"));
+            let _ = inputs.send(Input::Reloaded(timeout(2 * PATIENCE, load).await.unwrap_or_else(blocked)));
+        });
     }
 
     pub(super) fn take_input(&mut self, input: Input) {
         match input {
             Input::Request(asked) => self.answer(*asked),
-            Input::Files(config, _) if config != *self.host.config() => {}
-            Input::Files(config, read) => {
-                let outcome =
-                    read.and_then(|reading| self.adopt(config, reading).map_err(|failure| failure.message));
-                if let Err(cause) = outcome {
-                    self.note_broken_files(&[cause]);
-                }
+            Input::Read(config, _) if !Arc::ptr_eq(&config, self.host.config()) => {}
+            Input::Read(_, Reading::Salt(reply)) => self.take_reply(reply),
+            Input::Read(config, Reading::GrainsFile(grains)) => {
+                let saved = grains.map(|grains| self.host.saved().clone().with_inputs(&config, Some(grains)));
+                let failure = saved.and_then(|saved| self.adopt(config, saved)).err();
+                self.troubles.set(Topic::GrainsFile, failure.map(last_good_file));
             }
             Input::Reloaded(loaded) => {
                 let failure = loaded.and_then(|loaded| self.reload(*loaded)).err();
@@ -54,50 +64,72 @@ impl Daemon {
         }
     }
 
-    fn reload(&mut self, Loaded { config, connection, reading }: Loaded) -> Result<(), Failure> {
-        self.adopt(config.clone(), reading.clone())?;
-        self.send_errand(Errand::Follow(config, reading));
-        let must_reconnect = connection.has_certificates();
+    fn take_reply(&mut self, reply: Result<Option<Box<Reply>>, String>) {
+        let (config, last) = (self.host.config().clone(), self.host.saved().clone());
+        let saved = reply.and_then(|reply| {
+            self.troubles.set(Topic::SaltWarnings, reply.iter().flat_map(|reply| reply.warnings.clone()));
+            match reply {
+                Some(reply) => minion::with_answer(last.clone(), self.host.native(), *reply),
+                None => Ok(Saved { answer: None, is_minion: false, ..last.clone() }),
+            }
+        });
+        let failure = saved.and_then(|saved| self.adopt(config.clone(), saved)).err();
+        if failure.is_some() {
+            let _ = self.host.set_inputs(config, Saved { is_minion: true, ..last });
+        }
+        let faults = self.host.saved().answer.iter().flat_map(|answer| &answer.faults);
+        let faults = faults.map(|fault| format!("{}; what that gave keeps its last value", fault.cause));
+        let outcome = match self.host.awaits_salt() {
+            true => "Salt has never answered",
+            false => "Salt's last answer stays in use",
+        };
+        self.troubles
+            .set(Topic::Salt, failure.map(|cause| format!("{outcome}: {cause}")).into_iter().chain(faults));
+        self.is_answer_stale = false;
+    }
+
+    fn reload(
+        &mut self,
+        (config, connection, grains): (Arc<Config>, Connection, Option<Grains>),
+    ) -> Result<(), Failure> {
+        let saved = self.host.saved().clone().with_inputs(&config, grains);
+        self.adopt(config, saved).map_err(Failure::usage)?;
+        self.follower = Follower::start(&self.host, &self.inputs.0);
+        if self.host.config().salt_dir.is_none() {
+            self.take_reply(Ok(None));
+        }
+        self.troubles.set(Topic::GrainsFile, None);
         self.troubles.set(Topic::Variables, connection.settings.ignored_variables());
+        let must_reconnect = connection.has_certificates();
         self.aim_at(connection, must_reconnect);
         self.service.configure(self.host.config().ready.as_ref(), &self.destination.connection.client);
         self.host.runs.rerun(|_, _| true, Instant::now());
         self.read_network();
         self.machine.may_rename = true;
-        self.survey_machine();
+        self.machine.look_up(&self.host.native().names);
         info!("reloaded");
         Ok(())
     }
 
     /// Changes nothing if it fails.
-    fn adopt(&mut self, config: Arc<Config>, reading: Arc<Reading>) -> Result<(), Failure> {
-        let id = reading.files.id(&config, &self.machine.chosen_id).map_err(Failure::usage)?;
+    fn adopt(&mut self, config: Arc<Config>, mut saved: Saved) -> Result<(), String> {
+        let id = gather::identify(&config, &saved, Some(self.host.id()), &self.machine.chosen_id)?;
         if id == *self.host.id() {
-            self.host.set_files(config, &reading).map_err(Failure::usage)?;
-        } else {
-            let (files, mut notices) = (self.store.files_of(&id)?, Vec::new());
-            let (saved, _) = files.load(&mut notices)?;
-            self.host =
-                Host::new(id, config, &reading, self.host.native().clone(), saved).map_err(Failure::usage)?;
-            info!("the id is now {}", self.host.id());
-            self.store.switch_to(files);
-            self.troubles.set(Topic::SetAside, notices);
-            self.jobs = Default::default();
-            self.aim_at(self.destination.connection.clone(), false);
+            return self.host.set_inputs(config, saved);
         }
-        self.note_reading(reading);
+        let (files, mut notices) = (self.disk.files_of(&id).map_err(|failure| failure.message)?, Vec::new());
+        // Until Salt has answered the id is only a guess, and what the host was given is for the real one.
+        if !self.host.awaits_salt() {
+            let (own, _) = files.load(&mut notices).map_err(|failure| failure.message)?;
+            saved = own.with_inputs_of(saved);
+        }
+        self.host = Host::new(id, config, self.host.native().clone(), saved)?;
+        info!("the id is now {}", self.host.id());
+        self.disk.switch_to(files);
+        self.troubles.set(Topic::SetAside, notices);
+        self.jobs = Default::default();
+        self.aim_at(self.destination.connection.clone(), false);
         Ok(())
-    }
-
-    pub(super) fn note_reading(&mut self, reading: Arc<Reading>) {
-        self.note_broken_files(&reading.broken);
-        self.troubles.set(Topic::FileWarnings, reading.warnings.iter().cloned());
-        self.reading = reading;
-    }
-
-    fn note_broken_files(&mut self, causes: &[String]) {
-        let kept = |cause| format!("the last good contents of a file stay in use: {cause}");
-        self.troubles.set(Topic::BrokenFiles, causes.iter().map(kept));
     }
 
     fn aim_at(&mut self, connection: Connection, must_reconnect: bool) {
@@ -110,31 +142,28 @@ impl Daemon {
     /// Says whether the addresses have changed.
     pub(super) fn read_network(&mut self) -> bool {
         let Ok(network) = collect::grains::network(&self.host.config().ignored) else { return false };
-        if network == self.host.native().network {
+        let (address, last) = (collect::default_address(), self.host.native());
+        if network == last.network && address == last.address {
             return false;
         }
-        self.set_native(Native { network, ..self.host.native().clone() });
+        self.set_native(Native { network, address, ..last.clone() });
         // The host's names often resolve only once it has an address.
-        self.survey_machine();
+        self.machine.look_up(&self.host.native().names);
         true
     }
 
-    pub(super) fn survey_machine(&mut self) {
-        self.machine.ask(&self.host.native().names);
-    }
-
-    pub(super) fn take_survey(&mut self, Survey { names, system, is_renamed }: Survey) {
+    pub(super) fn take_names(&mut self, (names, system): (Names, Grains)) {
         self.set_native(Native { names, system, ..self.host.native().clone() });
-        if is_renamed && !self.troubles.has(Topic::BrokenFiles) {
-            self.take_input(Input::Files(self.host.config().clone(), Ok(self.reading.clone())));
-        }
+        let _ = self.adopt(self.host.config().clone(), self.host.saved().clone());
     }
 
     fn set_native(&mut self, native: Native) {
         let failure = self.host.set_native(native).err();
-        self.troubles.set(
-            Topic::NativeGrains,
-            failure.map(|cause| format!("the last good grains stay in use: {cause}")),
-        );
+        let kept = |cause| format!("the last good grains stay in use: {cause}");
+        self.troubles.set(Topic::NativeGrains, failure.map(kept));
     }
+}
+
+pub(super) fn last_good_file(cause: String) -> String {
+    format!("the last good contents of a file stay in use: {cause}")
 }

@@ -9,23 +9,16 @@ use tokio::time::Instant;
 use crate::collect::{self, Names};
 
 /// Catches what nothing announces, such as added memory or a resolver that is back.
-const SURVEY_EVERY: Duration = Duration::from_secs(300);
+const LOOK_UP_EVERY: Duration = Duration::from_secs(300);
 
 pub struct Machine {
     /// The id of a host that has none configured. It stays until a reload, whatever the resolver says.
     pub chosen_id: String,
     pub may_rename: bool,
     running: JoinSet<(Names, Grains)>,
-    /// Something has changed since the running survey began.
+    /// Something has changed since the running look-up began.
     is_wanted_again: bool,
     asked: Instant,
-}
-
-pub struct Survey {
-    pub names: Names,
-    pub system: Grains,
-    /// [`Machine::chosen_id`] has changed.
-    pub is_renamed: bool,
 }
 
 impl Machine {
@@ -42,36 +35,35 @@ impl Machine {
 
     pub fn is_due(&self, last: &Names) -> bool {
         self.running.is_empty()
-            && (self.asked.elapsed() > SURVEY_EVERY || collect::hostname::short() != last.short)
+            && (self.asked.elapsed() > LOOK_UP_EVERY || collect::hostname::short() != last.short)
     }
 
-    pub fn ask(&mut self, last: &Names) {
+    pub fn look_up(&mut self, last: &Names) {
         let last = last.clone();
-        self.ask_with(move || {
+        self.look_up_with(move || {
             let names = Names::look_up(Some(&last));
             let system = collect::grains::system(&names);
             (names, system)
         });
     }
 
-    fn ask_with(&mut self, survey: impl FnOnce() -> (Names, Grains) + Send + 'static) {
+    fn look_up_with(&mut self, work: impl FnOnce() -> (Names, Grains) + Send + 'static) {
         self.is_wanted_again = !self.running.is_empty();
         if !self.is_wanted_again {
             self.asked = Instant::now();
-            self.running.spawn_blocking(survey);
+            self.running.spawn_blocking(work);
         }
     }
 
-    /// `None` if no survey is running.
-    pub async fn next(&mut self) -> Option<Survey> {
+    /// `None` if no look-up is running.
+    pub async fn next(&mut self) -> Option<(Names, Grains)> {
         let (names, system) = self.running.join_next().await?.ok()?;
-        let mut is_renamed = false;
         if self.is_wanted_again {
-            self.ask(&names);
-        } else if std::mem::take(&mut self.may_rename) && self.chosen_id != names.minion_id {
-            (self.chosen_id, is_renamed) = (names.minion_id.clone(), true);
+            self.look_up(&names);
+        } else if std::mem::take(&mut self.may_rename) {
+            self.chosen_id = names.minion_id.clone();
         }
-        Some(Survey { names, system, is_renamed })
+        Some((names, system))
     }
 }
 
@@ -80,17 +72,17 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_change_during_a_slow_look_up_is_surveyed_afterwards() {
+    async fn a_change_during_a_slow_look_up_is_seen_afterwards() {
         let (mut machine, (release, slow)) =
             (Machine::new(&Names::default()), std::sync::mpsc::channel::<()>());
-        machine.ask_with(move || {
+        machine.look_up_with(move || {
             let _ = slow.recv();
             Default::default()
         });
-        machine.ask(&Names::default());
+        machine.look_up(&Names::default());
         drop(release);
-        assert!(machine.next().await.unwrap().system.is_empty());
-        assert!(machine.next().await.unwrap().system.contains_key("kernel"));
+        assert!(machine.next().await.unwrap().1.is_empty());
+        assert!(machine.next().await.unwrap().1.contains_key("kernel"));
         assert!(machine.next().await.is_none());
     }
 }

@@ -1,8 +1,9 @@
-//! `run`: the loop that connects the host to its files, its collectors, its socket and its publisher.
+//! `run`: the loop that connects the host to Salt, its collectors, its socket and its publisher.
 
 mod announce;
 mod commands;
 mod destination;
+mod disk;
 mod follow;
 mod health;
 mod inputs;
@@ -11,7 +12,6 @@ mod publishing;
 mod service;
 mod signals;
 mod start;
-mod store;
 mod systemd;
 mod troubles;
 mod waiter;
@@ -23,15 +23,15 @@ use std::time::Duration;
 use consul_mine_cli::{ConnectionFlags, Failure, Kind, unix_time};
 use consul_mine_publish::Order;
 use destination::Destination;
-use follow::{Errand, Input};
-use health::Signs;
+use disk::Disk;
+use follow::{Follower, Input};
+use health::Health;
 use machine::Machine;
-use publishing::{Plan, Publishing};
+use publishing::Publishing;
 use sd_notify::NotifyState;
 use serde_json::Value;
 use service::Service;
-use signals::{Endings, Farewell};
-use store::Store;
+use signals::{Ending, Endings};
 use systemd::{StatusLine, notify};
 use tokio::signal::unix::{Signal, SignalKind};
 use tokio::sync::{mpsc, oneshot};
@@ -41,9 +41,8 @@ use troubles::{Topic, Troubles};
 use waiter::Waiter;
 
 use crate::control::{Asked, Reply, Request, Server};
-use crate::files::Reading;
 use crate::host::{Host, Job};
-use crate::{collect, config, gather};
+use crate::{clock, collect, config, gather};
 
 /// How often the loop turns when nothing happens. Waking up is most of what an idle agent costs.
 const TICK: Duration = Duration::from_secs(2);
@@ -57,16 +56,17 @@ struct Daemon {
     jobs: gather::Jobs,
     service: Service,
     machine: Machine,
-    /// The last one that the host took on.
-    reading: Arc<Reading>,
+    flags: (config::Flags, ConnectionFlags),
+    /// Salt's answer is from another boot, and Salt has yet to be asked in this one.
+    is_answer_stale: bool,
     is_reloading: bool,
-    errands: mpsc::UnboundedSender<Errand>,
-    inputs: mpsc::UnboundedReceiver<Input>,
+    follower: Follower,
+    inputs: (mpsc::UnboundedSender<Input>, mpsc::UnboundedReceiver<Input>),
     destination: Arc<Destination>,
     publishing: Publishing,
     // The socket goes before the lock that guards it.
     server: Server,
-    store: Store,
+    disk: Disk,
     waiters: Vec<(Waiter, oneshot::Sender<Reply>)>,
     troubles: Troubles,
     status_line: StatusLine,
@@ -75,23 +75,23 @@ struct Daemon {
 pub async fn run(flags: config::Flags, connection: ConnectionFlags, state_dir: &Path) -> Result<(), Failure> {
     let (mut endings, hangup) = (Endings::listen()?, signals::listen(SignalKind::hangup())?);
     let mut starting = Box::pin(start::start(flags, connection, state_dir));
-    let (mut daemon, farewell) = tokio::select! {
+    let (mut daemon, ending) = tokio::select! {
         daemon = &mut starting => {
             let mut daemon = daemon?;
-            let farewell = daemon.serve(endings, hangup).await?;
-            (daemon, farewell)
+            let ending = daemon.serve(endings, hangup).await?;
+            (daemon, ending)
         }
-        farewell = endings.next() => match timeout(START_GRACE, starting).await {
-            Ok(daemon) => (daemon?, farewell),
+        ending = endings.next() => match timeout(START_GRACE, starting).await {
+            Ok(daemon) => (daemon?, ending),
             Err(_) => return Ok(()),
         },
     };
-    daemon.stop(farewell).await;
+    daemon.stop(ending).await;
     Ok(())
 }
 
 impl Daemon {
-    async fn serve(&mut self, mut endings: Endings, mut hangup: Signal) -> Result<Farewell, Failure> {
+    async fn serve(&mut self, mut endings: Endings, mut hangup: Signal) -> Result<Ending, Failure> {
         notify(&[NotifyState::Ready]);
         let watchdog = systemd::watchdog_period();
         let mut ticks = interval(watchdog.map_or(TICK, |period| period.min(TICK)));
@@ -104,13 +104,13 @@ impl Daemon {
             }
             has_news = true;
             tokio::select! {
-                farewell = endings.next() => return Ok(farewell),
+                ending = endings.next() => return Ok(ending),
                 _ = hangup.recv(), if !self.is_reloading => self.ask_for_reload(),
-                Some(input) = self.inputs.recv() => self.take_input(input),
+                Some(input) = self.inputs.1.recv() => self.take_input(input),
                 // A request that follows a SIGHUP is answered by the new config.
                 Some(asked) = self.server.requests.recv(), if !self.is_reloading => self.receive(asked),
                 Some(Ok((outcome, job))) = self.jobs.join_next() => finish(&mut self.host, &job, outcome),
-                Some(survey) = self.machine.next() => self.take_survey(survey),
+                Some(found) = self.machine.next() => self.take_names(found),
                 Some(verdict) = self.service.next_verdict() => announce::verdict(&verdict),
                 Some(event) = self.publishing.events.recv() => announce::publisher(event, self.host.id()),
                 Ok(()) = self.publishing.sessions.changed() => {}
@@ -131,14 +131,14 @@ impl Daemon {
         }
         let network_has_changed = self.read_network();
         if self.machine.is_due(&self.host.native().names) {
-            self.survey_machine();
+            self.machine.look_up(&self.host.native().names);
         }
         self.save();
-        let drain_has_ended = self.host.end_drain_at(unix_time());
+        let drain_has_ended = self.host.end_drain(unix_time(), clock::uptime_ms);
         if drain_has_ended {
             info!("undrain: its time is up");
         }
-        self.store.take_waiting_report(&mut self.host) || drain_has_ended || network_has_changed
+        self.disk.take_waiting_report(&mut self.host) || drain_has_ended || network_has_changed
     }
 
     /// Acts on whatever has changed: starts runs, gives the publisher its order, and answers who can be answered.
@@ -151,15 +151,18 @@ impl Daemon {
                 revision += 1;
             }
         }
-        let order = order(&self.host, &self.service, revision);
-        self.publishing.follow(Plan { destination: self.destination.clone(), order });
+        let order = self.order(revision);
+        self.publishing.follow(&self.destination, order);
 
         let report = self.publishing.reports.borrow_and_update().clone();
-        self.troubles.set(Topic::RequiredGrains, health::missing_grains(&self.host));
+        self.host.note_undone_eviction(report.eviction_undone);
+        let missing = health::missing_grains(&self.host).filter(|_| !self.host.awaits_salt());
+        self.troubles.set(Topic::RequiredGrains, missing);
+        self.troubles.set(Topic::Upgrade, health::upgrade_notices(&self.host));
         self.troubles.set(Topic::Token, health::token_notices(&report));
         let Self { host, service, troubles, destination, .. } = &*self;
         let status =
-            Signs { host, report: &report, service, troubles, connection: &destination.connection }.status();
+            Health { host, report: &report, service, troubles, connection: &destination.connection }.status();
         for (waiter, reply) in std::mem::take(&mut self.waiters) {
             match waiter.outcome(&self.host, &report, Instant::now()) {
                 Some(outcome) => _ = reply.send(waiter.reply(outcome, status.clone())),
@@ -169,12 +172,22 @@ impl Daemon {
         self.status_line.set(status.summary());
     }
 
+    fn order(&self, revision: u64) -> Order {
+        let desired = (health::missing_grains(&self.host).is_none() && !self.is_answer_stale).then(|| {
+            let mut desired = self.host.desired();
+            desired.no_longer_published = self.host.no_longer_published(unix_time());
+            self.service.hold_back(&mut desired, self.host.saved().drain.as_ref());
+            Arc::new(desired)
+        });
+        Order { desired, revision }
+    }
+
     fn save(&mut self) {
         let sessions = self.publishing.sessions.borrow().clone();
-        self.store.catch_up(&mut self.host, &sessions, &mut self.server);
+        self.disk.catch_up(&mut self.host, &sessions, &mut self.server);
         let behind =
             |failure| format!("the state directory cannot be written, so `send` is refused: {failure}");
-        self.troubles.set(Topic::StateDir, self.store.failure().map(behind));
+        self.troubles.set(Topic::StateDir, self.disk.failure().map(behind));
     }
 
     fn next_wake(&self) -> Option<Instant> {
@@ -185,7 +198,7 @@ impl Daemon {
 
     fn receive(&mut self, asked: Asked) {
         if asked.request.depends_on_files() {
-            self.send_errand(Errand::ReadBefore(Box::new(asked)));
+            self.follower.catch_up_before(asked);
         } else {
             self.answer(asked);
         }
@@ -194,19 +207,24 @@ impl Daemon {
     fn answer(&mut self, Asked { request, timeout, reply }: Asked) {
         if matches!(request, Request::Update) {
             self.read_network();
-            self.survey_machine();
+            self.machine.look_up(&self.host.native().names);
         }
-        match commands::apply(request, &mut self.host, &mut |saved| self.store.save(saved)) {
+        let public_grains = self.host.merged().options.public_grains.clone();
+        match commands::apply(request, &mut self.host, &mut |saved| self.disk.save(saved)) {
             Ok(purpose) => self.waiters.push((Waiter::new(purpose, Instant::now(), timeout), reply)),
             Err(failure) => _ = reply.send(Err(failure)),
         }
+        // A secret grain that is now listed was never saved.
+        if public_grains != self.host.merged().options.public_grains {
+            self.follower.hurry(true);
+        }
     }
 
-    async fn stop(&mut self, farewell: Farewell) {
+    async fn stop(&mut self, ending: Ending) {
         notify(&[NotifyState::Stopping]);
-        self.publishing.stop(farewell).await;
+        self.publishing.stop(ending).await;
         self.save();
-        if farewell == Farewell::Stay {
+        if ending == Ending::Stay {
             info!("leaving the session for the next start");
         }
         // Dropping a run kills its processes.
@@ -219,13 +237,4 @@ fn finish(host: &mut Host, job: &Job, outcome: Result<Value, collect::Error>) {
     if let Some(change) = host.finish(job, outcome, unix_time()) {
         announce::function(change, &job.name);
     }
-}
-
-fn order(host: &Host, service: &Service, revision: u64) -> Order {
-    let desired = host.missing_grains().is_empty().then(|| {
-        let mut desired = host.desired();
-        service.hold_back(&mut desired, host.saved().drain.as_ref());
-        Arc::new(desired)
-    });
-    Order { desired, revision }
 }

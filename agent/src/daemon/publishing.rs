@@ -2,7 +2,6 @@
 //!
 //! The two threads share only channels, and neither waits for the other without a deadline.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -15,7 +14,7 @@ use tokio::time::timeout;
 use tracing::{error, info, warn};
 
 use super::destination::Destination;
-use super::signals::{Endings, Farewell};
+use super::signals::{Ending, Endings};
 
 const WITHDRAW_DEADLINE: Duration = Duration::from_secs(5);
 /// How long the publisher gets to end.
@@ -25,7 +24,9 @@ const EXIT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// The main loop's end.
 pub struct Publishing {
-    plans: watch::Sender<Plan>,
+    destination: Arc<Destination>,
+    orders: watch::Sender<Order>,
+    handovers: mpsc::UnboundedSender<(Ending, Option<Assignment>)>,
     pub reports: watch::Receiver<Report>,
     pub events: mpsc::UnboundedReceiver<Event>,
     /// This boot's sessions, for the main loop to save.
@@ -33,20 +34,18 @@ pub struct Publishing {
     /// Renewals go on only while the main loop beats this.
     pub main_loop: Heartbeat,
     pub heartbeat: Heartbeat,
-    stop: mpsc::Sender<Farewell>,
     ended: oneshot::Receiver<()>,
 }
 
-/// The two change together, so that no host is ever published under another's id.
-#[derive(Clone)]
-pub struct Plan {
-    pub destination: Arc<Destination>,
-    pub order: Order,
+/// What one publisher is to do. Each has orders of its own, so that no host is published under another's id.
+struct Assignment {
+    destination: Arc<Destination>,
+    orders: watch::Receiver<Order>,
+    eviction_undone: bool,
 }
 
 /// The publisher's end.
 struct Thread {
-    plans: watch::Receiver<Plan>,
     reports: watch::Sender<Report>,
     events: mpsc::UnboundedSender<Event>,
     sessions: watch::Sender<Vec<KnownSession>>,
@@ -55,24 +54,30 @@ struct Thread {
 }
 
 impl Publishing {
-    pub fn start(plan: Plan, known: Vec<KnownSession>) -> Result<Self, Failure> {
-        let (plans, (events, told)) = (watch::Sender::new(plan), mpsc::unbounded_channel());
-        let ((stop, stopped), (end, ended)) = (mpsc::channel(1), oneshot::channel());
+    pub fn start(
+        destination: Arc<Destination>,
+        known: Vec<KnownSession>,
+        eviction_undone: bool,
+    ) -> Result<Self, Failure> {
+        let ((events, told), (handovers, handed)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let ((orders, ordered), (end, ended)) = (watch::channel(Order::default()), oneshot::channel());
         let (reports, main_loop, heartbeat) = Default::default();
-        let sessions = watch::Sender::new(known);
-        let thread = Thread { plans: plans.subscribe(), reports, events, sessions, main_loop, heartbeat };
+        let thread = Thread { reports, events, sessions: watch::Sender::new(known), main_loop, heartbeat };
+        thread.reports.send_modify(|report| report.eviction_undone = eviction_undone);
+        let first = Assignment { destination: destination.clone(), orders: ordered, eviction_undone };
         let publishing = Self {
-            plans,
+            destination,
+            orders,
+            handovers,
             reports: thread.reports.subscribe(),
             events: told,
             sessions: thread.sessions.subscribe(),
             main_loop: thread.main_loop.clone(),
             heartbeat: thread.heartbeat.clone(),
-            stop,
             ended,
         };
         let body = move || {
-            if let Err(failure) = block_on(thread.run(stopped)) {
+            if let Err(failure) = block_on(thread.run(first, handed)) {
                 return error!("cannot start the publisher: {failure}");
             }
             drop(end);
@@ -85,84 +90,68 @@ impl Publishing {
     }
 
     pub fn revision(&self) -> u64 {
-        self.plans.borrow().order.revision
+        self.orders.borrow().revision
     }
 
-    pub fn follow(&self, plan: Plan) {
-        self.plans.send_if_modified(|last| {
-            let is_new = last.order != plan.order || !Arc::ptr_eq(&last.destination, &plan.destination);
-            *last = plan;
-            is_new
-        });
+    pub fn follow(&mut self, destination: &Arc<Destination>, order: Order) {
+        if Arc::ptr_eq(destination, &self.destination) {
+            self.orders.send_if_modified(|last| std::mem::replace(last, order) != *last);
+            return;
+        }
+        let (ending, (orders, ordered)) = (self.destination.ending_for(destination), watch::channel(order));
+        let eviction_undone = ending == Ending::Stay && self.reports.borrow().eviction_undone;
+        let next = Assignment { destination: destination.clone(), orders: ordered, eviction_undone };
+        let _ = self.handovers.send((ending, Some(next)));
+        (self.destination, self.orders) = (destination.clone(), orders);
     }
 
-    pub async fn stop(&mut self, farewell: Farewell) {
-        let _ = self.stop.try_send(farewell);
+    pub async fn stop(&mut self, ending: Ending) {
+        let _ = self.handovers.send((ending, None));
         let _ = timeout(STOP_DEADLINE, &mut self.ended).await;
     }
 }
 
 impl Thread {
-    /// Runs one publisher for each destination in turn. It hears the signals itself too.
-    async fn run(&self, mut stopped: mpsc::Receiver<Farewell>) -> Result<(), Failure> {
-        let (mut endings, mut plans) = (Endings::listen()?, self.plans.clone());
-        loop {
-            let Plan { destination, order } = plans.borrow_and_update().clone();
-            let orders = watch::Sender::new(order);
-            let mut publisher = self.publisher(&destination, orders.subscribe());
-            let reports = publisher.reports();
-            let (farewell, is_last) = tokio::select! {
+    /// Runs one publisher after another. It hears the signals itself too.
+    async fn run(
+        &self,
+        first: Assignment,
+        mut handovers: mpsc::UnboundedReceiver<(Ending, Option<Assignment>)>,
+    ) -> Result<(), Failure> {
+        let (mut endings, mut next) = (Endings::listen()?, Some(first));
+        while let Some(assignment) = next {
+            let mut publisher = self.publisher(assignment);
+            let ending;
+            (ending, next) = tokio::select! {
                 biased;
-                farewell = endings.next() => (farewell, true),
-                Some(farewell) = stopped.recv() => (farewell, true),
-                next = pass_orders(&mut plans, &destination, &orders) => (destination.farewell_for(&next), false),
-                never = self.pass_reports(reports) => match never {},
+                ending = endings.next() => (ending, None),
+                Some(handover) = handovers.recv() => handover,
                 never = publisher.run() => match never {},
             };
-            if farewell == Farewell::Withdraw {
+            if ending == Ending::Withdraw {
                 withdraw(&mut publisher).await;
             }
-            if is_last {
-                return Ok(());
-            }
         }
+        Ok(())
     }
 
-    fn publisher(&self, destination: &Destination, orders: watch::Receiver<Order>) -> Publisher<Client> {
+    fn publisher(
+        &self,
+        Assignment { destination, orders, eviction_undone }: Assignment,
+    ) -> Publisher<Client> {
         let (known, sessions) = (self.sessions.borrow().clone(), self.sessions.clone());
         let save = Box::new(move |known: &[KnownSession]| drop(sessions.send_replace(known.to_vec())));
         let (client, identity) = (destination.connection.client.clone(), destination.identity.clone());
+        let (reports, sessions) = (self.reports.clone(), SavedSessions { known, save });
         let mut publisher =
-            Publisher::new(client, identity, orders, SavedSessions { known, save }, fastrand::u64(..));
+            Publisher::reporting_to(reports, client, identity, orders, sessions, fastrand::u64(..));
+        if eviction_undone {
+            publisher.resume_undone_eviction();
+        }
         publisher.supervise(self.main_loop.clone(), self.heartbeat.clone());
         publisher.send_events_to(self.events.clone());
         publisher
     }
-
-    async fn pass_reports(&self, mut reports: watch::Receiver<Report>) -> Infallible {
-        loop {
-            self.reports.send_replace(reports.borrow_and_update().clone());
-            if reports.changed().await.is_err() {
-                return std::future::pending().await;
-            }
-        }
-    }
-}
-
-/// Passes on the orders for one destination, and returns the next destination.
-async fn pass_orders(
-    plans: &mut watch::Receiver<Plan>,
-    destination: &Arc<Destination>,
-    orders: &watch::Sender<Order>,
-) -> Arc<Destination> {
-    while plans.changed().await.is_ok() {
-        let plan = plans.borrow_and_update().clone();
-        if !Arc::ptr_eq(&plan.destination, destination) {
-            return plan.destination;
-        }
-        orders.send_replace(plan.order);
-    }
-    std::future::pending().await
 }
 
 async fn withdraw(publisher: &mut Publisher<Client>) {

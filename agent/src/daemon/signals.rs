@@ -4,7 +4,7 @@ use consul_mine_cli::Failure;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Farewell {
+pub enum Ending {
     Withdraw,
     /// Leave the session for the next publisher to adopt.
     Stay,
@@ -30,12 +30,12 @@ impl Endings {
         })
     }
 
-    pub async fn next(&mut self) -> Farewell {
+    pub async fn next(&mut self) -> Ending {
         tokio::select! {
             biased;
-            _ = self.terminate.recv() => Farewell::Withdraw,
-            _ = self.interrupt.recv() => Farewell::Withdraw,
-            _ = self.restart.recv() => Farewell::Stay,
+            _ = self.terminate.recv() => Ending::Withdraw,
+            _ = self.interrupt.recv() => Ending::Withdraw,
+            _ = self.restart.recv() => Ending::Stay,
         }
     }
 }

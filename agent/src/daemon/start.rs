@@ -9,27 +9,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_cli::{ConnectionFlags, Failure};
-use consul_mine_layout::HostId;
+use consul_mine_publish::Desired;
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::info;
 
 use super::destination::{Connection, Destination};
-use super::follow::{self, Follower, Loaded};
+use super::disk::Disk;
+use super::follow::Follower;
+use super::inputs::last_good_file;
 use super::machine::Machine;
-use super::publishing::{Plan, Publishing};
+use super::publishing::Publishing;
 use super::service::{self, Service};
-use super::store::Store;
 use super::troubles::{Topic, Troubles};
-use super::{Daemon, finish, order};
+use super::{Daemon, finish};
 use crate::collect::{Names, hostname};
 use crate::config::{self, Config};
 use crate::control::Server;
-use crate::files::{self, Pipes, Reading};
 use crate::gather::{self, Jobs};
 use crate::host::{Host, Native};
 use crate::ready::Verdict;
-use crate::state::{self, StateDir};
+use crate::state::{self, Saved, StateDir};
+use crate::{clock, salt};
 
 /// How long the first publication waits for the first values, so that most hosts appear in one step.
 const FIRST_VALUES: Duration = Duration::from_millis(250);
@@ -43,33 +45,27 @@ pub async fn start(
     let flags = (flags, connection_flags);
     let (config, connection) = load_config(flags.clone()).await?;
     let dir = StateDir::open(state_dir)?;
-    let state::Saved { files, names, .. } = state::last_saved(state_dir);
-    let last = Reading::saved(files);
-    let (mut reading, (native, has_fresh_names)) =
-        tokio::try_join!(read_files(config.clone(), last.clone()), survey(config.clone(), names))?;
-    let id = match identify(&config, &reading, &native) {
-        Err(cause) if last.is_of(&config) => {
-            reading = last.standing_in(cause);
-            identify(&config, &reading, &native)
-        }
-        outcome => outcome,
-    };
-    let id = id.map_err(Failure::usage)?;
+    let (last_id, last) = state::last_saved(state_dir);
+    let (native, has_fresh_names) = look_up(config.clone(), last.names.clone()).await?;
+    let mut troubles = Troubles::default();
+    let last = read_inputs(&config, last, &mut troubles).await?;
+    let id = gather::identify(&config, &last, last_id.as_ref(), &native.names.minion_id)
+        .map_err(Failure::usage)?;
 
     let (host_files, mut notices) = (dir.files_of(&id), Vec::new());
     let (saved, sessions) = host_files.load(&mut notices)?;
-    let mut host = Host::new(id, config.clone(), &reading, native, saved).map_err(Failure::usage)?;
+    let mut host =
+        Host::new(id, config.clone(), native, saved.with_inputs_of(last)).map_err(Failure::usage)?;
     let address = connection.client.address();
     info!("starting {} as {}, with Consul at {address}", env!("CARGO_PKG_VERSION"), host.id());
-    let mut troubles = Troubles::default();
     troubles.set(Topic::SetAside, notices);
     troubles.set(Topic::Variables, connection.settings.ignored_variables());
 
     // A report that is made from here on finds the socket.
     let server = Server::start(state_dir)?;
-    let mut store = Store::new(dir, host_files, sessions.clone());
-    store.take_waiting_report(&mut host);
-    host.end_drain_at(consul_mine_cli::unix_time());
+    let mut disk = Disk::new(dir, host_files, sessions.clone());
+    disk.take_waiting_report(&mut host);
+    host.end_drain(consul_mine_cli::unix_time(), clock::uptime_ms);
 
     let destination = Arc::new(Destination::new(connection.clone(), &host));
     let verdict = match config.ready {
@@ -79,34 +75,51 @@ pub async fn start(
     let mut service = Service::start(config.ready.as_ref(), &connection.client, verdict);
     let jobs = collect_first_values(&mut host, &mut service).await;
 
-    let plan = Plan { destination: destination.clone(), order: order(&host, &service, 0) };
-    let loaded = Loaded { config, connection, reading: Arc::new(reading) };
-    let (errands, inputs) = Follower::start(flags, &loaded);
-    let mut daemon = Daemon {
-        machine: Machine::new(&host.native().names),
-        publishing: Publishing::start(plan, sessions)?,
-        reading: loaded.reading.clone(),
+    let (inputs, mut machine) = (mpsc::unbounded_channel(), Machine::new(&host.native().names));
+    if !has_fresh_names {
+        machine.look_up(&host.native().names);
+    }
+    let is_of_another_boot =
+        host.saved().answer.as_ref().is_some_and(|answer| answer.boot != host.native().boot);
+    Ok(Daemon {
+        is_answer_stale: is_of_another_boot && sessions.is_empty(),
+        publishing: Publishing::start(destination.clone(), sessions, host.saved().eviction_undone)?,
+        follower: Follower::start(&host, &inputs.0),
         is_reloading: false,
         waiters: Vec::new(),
         status_line: Default::default(),
+        machine,
+        flags,
         host,
         jobs,
         service,
         destination,
-        store,
+        disk,
         server,
-        errands,
         inputs,
         troubles,
-    };
-    daemon.note_reading(loaded.reading);
-    if !has_fresh_names {
-        daemon.survey_machine();
-    }
-    Ok(daemon)
+    })
 }
 
-async fn load_config(
+/// Reads `grains_file`, and sees whether the host is a minion. Salt is asked later, so that a restart leaves no gap.
+async fn read_inputs(config: &Config, last: Saved, troubles: &mut Troubles) -> Result<Saved, Failure> {
+    let mut saved = last.with_inputs(config, None);
+    if let Some(folder) = config.salt_dir.clone() {
+        let look = timeout(gather::PATIENCE, spawn_blocking(move || salt::is_minion(&folder)));
+        saved.is_minion = !matches!(look.await, Ok(Ok(false)));
+        saved.answer.take_if(|_| !saved.is_minion);
+    }
+    let Some(path) = &config.grains_file else { return Ok(saved) };
+    let grains = gather::read_grains_file(path).await;
+    match grains.and_then(|grains| Desired::new(&grains, &[]).map(|_| grains)) {
+        Ok(grains) => return Ok(saved.with_inputs(config, Some(grains))),
+        Err(cause) if saved.grains_file.is_none() => return Err(Failure::usage(cause)),
+        Err(cause) => troubles.set(Topic::GrainsFile, [last_good_file(cause)]),
+    }
+    Ok(saved)
+}
+
+pub(super) async fn load_config(
     (flags, connection): (config::Flags, ConnectionFlags),
 ) -> Result<(Arc<Config>, Connection), Failure> {
     let load = spawn_blocking(move || {
@@ -117,17 +130,8 @@ async fn load_config(
     load.await.map_err(Failure::usage)?
 }
 
-async fn read_files(config: Arc<Config>, last: Reading) -> Result<Reading, Failure> {
-    let patience = if last.is_of(&config) { follow::PATIENCE } else { Duration::MAX };
-    let fallback = last.clone();
-    match timeout(patience, spawn_blocking(move || files::read(&config, Some(&last), Pipes::Refuse))).await {
-        Ok(read) => read.map_err(Failure::usage)?.map_err(Failure::usage),
-        Err(_) => Ok(fallback.standing_in(follow::BLOCKED.into())),
-    }
-}
-
 /// Also says whether the resolver was heard in time.
-async fn survey(config: Arc<Config>, last: Option<Names>) -> Result<(Native, bool), Failure> {
+async fn look_up(config: Arc<Config>, last: Option<Names>) -> Result<(Native, bool), Failure> {
     let last = last.filter(|last| last.short == hostname::short());
     let patience = if last.is_some() { NAMES_PATIENCE } else { Duration::MAX };
     let fallback = last.clone().unwrap_or_default();
@@ -138,12 +142,6 @@ async fn survey(config: Arc<Config>, last: Option<Names>) -> Result<(Native, boo
         };
     let native = spawn_blocking(move || gather::native(&config, names)).await.map_err(Failure::usage)??;
     Ok((native, are_fresh))
-}
-
-/// The host's id, unless the files give none that can be used, or more grains than Consul takes.
-fn identify(config: &Arc<Config>, reading: &Reading, native: &Native) -> Result<HostId, String> {
-    let id = reading.files.id(config, &native.names.minion_id).map_err(|error| error.to_string())?;
-    Host::new(id.clone(), config.clone(), reading, native.clone(), Default::default()).map(|_| id)
 }
 
 async fn collect_first_values(host: &mut Host, service: &mut Service) -> Jobs {

@@ -7,15 +7,17 @@ use tracing::{error, warn};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Topic {
     Reload,
-    BrokenFiles,
+    Salt,
+    GrainsFile,
     NativeGrains,
     RequiredGrains,
     /// From here on they are notices: worth knowing, but no reason for `status` to fail.
     StateDir,
     SetAside,
-    FileWarnings,
+    SaltWarnings,
     Variables,
     Token,
+    Upgrade,
 }
 
 #[derive(Default)]
@@ -36,10 +38,6 @@ impl Troubles {
             if topic.is_notice() { warn!("{message}") } else { error!("{message}") }
         }
         *known = messages;
-    }
-
-    pub fn has(&self, topic: Topic) -> bool {
-        self.0.get(&topic).is_some_and(|messages| !messages.is_empty())
     }
 
     pub fn problems(&self) -> impl Iterator<Item = &String> {

@@ -48,6 +48,7 @@ impl Waiter {
     pub fn deadline(&self, host: &Host, report: &Report) -> Instant {
         let patience = match (health::obstacle(host, report), &self.purpose) {
             (Some(_), Purpose::Status) => Duration::ZERO,
+            _ if host.awaits_salt() => self.timeout,
             _ if !host.missing_grains().is_empty() || report.state() == Publication::Evicted => {
                 Duration::ZERO
             }

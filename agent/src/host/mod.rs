@@ -1,12 +1,11 @@
-//! What this host should publish, from its config, its files, its collectors and what it was told. No I/O.
+//! What this host should publish, from its config, Salt, its collectors and what it was told. No I/O.
 
-mod import;
-mod intake;
+mod grains;
 mod limits;
-mod master_only;
 mod merge;
+pub mod minion;
+mod report;
 mod runs;
-mod said;
 mod schedule;
 mod slot;
 mod values;
@@ -14,28 +13,19 @@ mod values;
 use std::sync::Arc;
 
 use consul_mine_layout::HostId;
-use consul_mine_target::{Grains, grain_at};
-pub use import::{Import, Listing, Report};
-pub use merge::{Merged, Source, master_only};
+use consul_mine_target::grain_at;
+use merge::Sources;
+pub use merge::{Merged, Native, Source};
+pub use report::{Import, Listing, REPORT_VERSION, Report};
 pub use runs::{Job, Runs};
-pub use schedule::Lane;
-pub use slot::Change;
+pub use schedule::Runner;
+pub use slot::HealthChange;
 use tokio::time::Instant;
 
-use crate::collect::{Context, Names, SaltCall};
+use crate::collect::{Call, Context};
 use crate::config::Config;
-use crate::files::Reading;
+use crate::salt;
 use crate::state::Saved;
-
-/// What the agent finds out by itself.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Native {
-    /// The kernel's id for this boot.
-    pub boot: String,
-    pub names: Names,
-    pub system: Grains,
-    pub network: Grains,
-}
 
 #[derive(Clone)]
 pub struct Host {
@@ -50,19 +40,11 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn new(
-        id: HostId,
-        config: Arc<Config>,
-        reading: &Reading,
-        native: Native,
-        before: Saved,
-    ) -> Result<Self, String> {
-        let mut saved = with_files(&before, &config, reading);
+    pub fn new(id: HostId, config: Arc<Config>, native: Native, mut saved: Saved) -> Result<Self, String> {
         saved.names = Some(native.names.clone());
-        let merged = merge(&id, &config, &native, &saved)?;
-        let mut runs = Runs::new(fastrand::u64(..));
-        runs.jitter.has_master = reading.has_master;
-        let mut host = Self { id, config, native, has_unsaved: saved != before, saved, merged, runs };
+        let merged = merge::merge(&Sources { id: &id, config: &config, native: &native, saved: &saved })?;
+        let runs = Runs::new(fastrand::u64(..));
+        let mut host = Self { id, config, native, saved, merged, runs, has_unsaved: true };
         host.define_functions();
         Ok(host)
     }
@@ -88,13 +70,8 @@ impl Host {
     }
 
     /// Like the other setters, this changes nothing if the grains would no longer fit in Consul.
-    pub fn set_files(&mut self, config: Arc<Config>, reading: &Reading) -> Result<(), String> {
-        self.runs.jitter.has_master = reading.has_master;
-        if config == self.config && reading.files == self.saved.files {
-            return Ok(());
-        }
-        let saved = with_files(&self.saved, &config, reading);
-        let merged = merge(&self.id, &config, &self.native, &saved)?;
+    pub fn set_inputs(&mut self, config: Arc<Config>, saved: Saved) -> Result<(), String> {
+        let merged = merge::merge(&Sources { config: &config, saved: &saved, ..self.sources() })?;
         self.has_unsaved |= saved != self.saved;
         (self.config, self.saved) = (config, saved);
         self.set_merged(merged);
@@ -102,8 +79,8 @@ impl Host {
     }
 
     pub fn set_native(&mut self, native: Native) -> Result<(), String> {
-        let merged = merge(&self.id, &self.config, &native, &self.saved)?;
-        if native.network != self.native.network {
+        let merged = merge::merge(&Sources { native: &native, ..self.sources() })?;
+        if (&native.network, native.address) != (&self.native.network, self.native.address) {
             self.runs.rerun(|_, call| call.reads_network(), Instant::now());
         }
         if native.names != self.native.names {
@@ -121,7 +98,7 @@ impl Host {
         save: impl FnOnce(&Saved) -> Result<(), String>,
     ) -> Result<(), String> {
         if saved != self.saved {
-            let merged = merge(&self.id, &self.config, &self.native, &saved)?;
+            let merged = merge::merge(&Sources { saved: &saved, ..self.sources() })?;
             save(&saved)?;
             (self.saved, self.has_unsaved) = (saved, false);
             self.set_merged(merged);
@@ -135,50 +112,60 @@ impl Host {
         report: Report,
         save: impl FnOnce(&Saved) -> Result<(), String>,
     ) -> Result<Vec<String>, String> {
-        let (listing, names) = (report.listing, report.succeeded());
-        let (saved, refusals) = intake::take(self, report);
+        let (defines_functions, names) = (report.defines_functions(), report.succeeded());
+        let collected_bytes = |name: &_| self.runs.collected_bytes(name);
+        let (saved, refusals) = minion::with_report(&self.sources(), &self.merged, collected_bytes, report);
         self.set_saved(saved, save)?;
         let now = Instant::now();
-        match listing {
-            Listing::AllMineFunctions => {
-                self.runs.restore_markers();
-                let is_reported = |name: &_| {
-                    self.merged.functions.get(name).is_some_and(|f| f.source == Source::MinionReport)
-                };
-                self.runs.rerun(|name, _| names.contains(name) && is_reported(name), now);
-            }
-            Listing::SentValues | Listing::DeliberateValue => {
-                names.iter().for_each(|name| self.runs.make_way(name, now))
-            }
+        if defines_functions {
+            self.runs.restore_markers();
+            let is_reported =
+                |name: &_| self.merged.functions.get(name).is_some_and(|f| f.source == Source::MinionReport);
+            self.runs.rerun(|name, _| names.contains(name) && is_reported(name), now);
+        } else {
+            names.iter().for_each(|name| self.runs.make_way(name, now));
         }
         Ok(refusals)
     }
 
     /// Ends a drain whose time is up, and says whether it did.
-    pub fn end_drain_at(&mut self, unix_time: u64) -> bool {
-        let ended = self.saved.drain.take_if(|drain| drain.until.is_some_and(|until| until <= unix_time));
+    pub fn end_drain(&mut self, unix_time: u64, uptime_ms: fn() -> Option<u64>) -> bool {
+        let ended = self.saved.drain.take_if(|drain| drain.is_over(unix_time, &self.native.boot, uptime_ms));
         self.has_unsaved |= ended.is_some();
         ended.is_some()
     }
 
-    pub fn context(&self) -> Context {
-        Context {
-            grains: self.merged.grains.clone(),
-            salt: SaltCall {
-                program: self.config.salt_call.clone(),
-                config_dir: self.config.salt_dir.clone(),
-                master_key: self.saved.files.minion.master_key.clone(),
-            },
-            ignored: self.config.ignored.clone(),
-            names: self.native.names.clone(),
-        }
+    pub fn note_undone_eviction(&mut self, is_undone: bool) {
+        self.has_unsaved |= std::mem::replace(&mut self.saved.eviction_undone, is_undone) != is_undone;
+    }
+
+    pub fn context(&self, call: &Call) -> Context {
+        let grains = match call.function.as_str() {
+            "grains.items" => self.merged.grains.public.clone(),
+            _ if call.reads_grains() => self.merged.grains.unsecret.clone(),
+            _ => Default::default(),
+        };
+        let salt = salt::program(&self.config, self.saved.answer.as_ref());
+        Context { grains, salt, ignored: self.config.ignored.clone(), names: self.native.names.clone() }
+    }
+
+    /// Whether the host is a minion whose grains are unknown. It then stays out of the mine, since a missing
+    /// grain would match every `not`.
+    pub fn awaits_salt(&self) -> bool {
+        let reported = &self.saved.reported.grains.grains;
+        let has_reported = !reported.is_empty() && reported.get("id").is_none_or(|id| id == self.id.as_str());
+        self.saved.is_minion && self.saved.answer.is_none() && !has_reported
     }
 
     /// The paths in `require_grains` that the host lacks. While there are any, it stays out of the mine.
     pub fn missing_grains(&self) -> Vec<&str> {
-        let grains = &self.merged.grains;
+        let grains = &self.merged.grains.unsecret;
         let is_missing = |path: &&str| grain_at(grains, path).is_none() && !grains.contains_key(*path);
         self.config.require_grains.iter().map(String::as_str).filter(is_missing).collect()
+    }
+
+    fn sources(&self) -> Sources<'_> {
+        Sources { id: &self.id, config: &self.config, native: &self.native, saved: &self.saved }
     }
 
     fn set_merged(&mut self, merged: Merged) {
@@ -190,20 +177,12 @@ impl Host {
     }
 
     fn define_functions(&mut self) {
-        let pace = |name: &_| self.config.pace(name, self.saved.files.minion.mine_interval);
+        let answer = self.saved.answer.as_ref();
+        self.runs.jitter.has_master = answer.is_some_and(|answer| answer.has_master);
+        let pace = |name: &_| self.config.pace(name, answer.and_then(|answer| answer.mine_interval));
         self.runs.define(&self.merged, pace, Instant::now());
         self.note_makers();
     }
-}
-
-fn merge(id: &HostId, config: &Config, native: &Native, saved: &Saved) -> Result<Merged, String> {
-    merge::merge(&merge::Sources { id, config, files: &saved.files, native, saved })
-}
-
-fn with_files(saved: &Saved, config: &Config, reading: &Reading) -> Saved {
-    let mut saved = Saved { secret_rules: config.secret_rules.clone(), ..saved.clone() };
-    said::take_files(&mut saved, reading.files.clone(), reading.edited_ms);
-    saved
 }
 
 #[cfg(test)]

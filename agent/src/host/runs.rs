@@ -8,17 +8,17 @@ use consul_mine_publish::Content;
 use tokio::time::Instant;
 
 use super::limits;
-use super::merge::{Merged, Source, Work};
-use super::schedule::{Jitter, Lane, Turn};
-use super::slot::{Change, Slot};
+use super::merge::{Merged, Work};
+use super::schedule::{Jitter, Runner, Turn};
+use super::slot::{HealthChange, Slot};
 use crate::collect::Call;
 use crate::config::Pace;
 
 #[derive(Clone)]
 pub struct Runs {
     slots: BTreeMap<FunctionName, Slot>,
-    /// The lane of each run in progress. One that has been disowned still takes its place.
-    running: BTreeMap<u64, Lane>,
+    /// The runner of each run in progress. One that has been disowned still takes its place.
+    running: BTreeMap<u64, Runner>,
     runs_started: u64,
     pub jitter: Jitter,
 }
@@ -28,7 +28,7 @@ pub struct Job {
     pub name: FunctionName,
     pub call: Call,
     pub limit: Duration,
-    pub lane: Lane,
+    pub runner: Runner,
     run: u64,
 }
 
@@ -43,10 +43,6 @@ impl Runs {
             let slot =
                 self.slots.entry(name.clone()).or_insert_with(|| Slot::new(function.clone(), pace(name)));
             slot.redefine(function.clone(), pace(name), now, &mut self.jitter);
-            // A default gives way to a sent value.
-            if function.source == Source::Default && merged.sent.contains_key(name) {
-                (slot.turn, slot.failing) = (Turn::Never, None);
-            }
         }
     }
 
@@ -92,7 +88,7 @@ impl Runs {
 
     /// Starts what is due and has room, the longest waiting first.
     pub fn start_due(&mut self, now: Instant) -> Vec<Job> {
-        let mut room = Lane::ALL.map(|lane| self.room(lane));
+        let mut room = Runner::ALL.map(|runner| self.room(runner));
         let mut due: Vec<_> = (self.slots.iter_mut())
             .filter_map(|(name, slot)| match slot.turn {
                 Turn::Now { .. } => Some((None, name, slot)),
@@ -103,25 +99,25 @@ impl Runs {
         due.sort_by_key(|(due, ..)| *due);
         let mut jobs = Vec::new();
         for (_, name, slot) in due {
-            let (Some(call), room @ 1..) = (slot.function.call(), &mut room[slot.lane as usize]) else {
+            let (Some(call), room @ 1..) = (slot.function.call(), &mut room[slot.runner as usize]) else {
                 continue;
             };
             *room -= 1;
             self.runs_started += 1;
-            let (run, lane) = (self.runs_started, slot.lane);
-            self.running.insert(run, lane);
-            jobs.push(Job { name: name.clone(), call: call.clone(), limit: slot.pace.timeout, lane, run });
+            let (run, runner) = (self.runs_started, slot.runner);
+            self.running.insert(run, runner);
+            jobs.push(Job { name: name.clone(), call: call.clone(), limit: slot.pace.timeout, runner, run });
             let is_urgent = slot.turn == Turn::Now { is_urgent: true };
             slot.turn = Turn::Running { run, started: now, is_urgent, again: false };
         }
         jobs
     }
 
-    /// A function whose lane is full waits for a run to end instead.
+    /// A function whose runner is full waits for a run to end instead.
     pub fn next_due(&self) -> Option<Instant> {
-        let room = Lane::ALL.map(|lane| self.room(lane));
+        let room = Runner::ALL.map(|runner| self.room(runner));
         let times = self.slots.values().filter_map(|slot| match slot.turn {
-            Turn::At(due) if room[slot.lane as usize] > 0 => Some(due),
+            Turn::At(due) if room[slot.runner as usize] > 0 => Some(due),
             _ => None,
         });
         times.min()
@@ -145,7 +141,7 @@ impl Runs {
         name: &FunctionName,
         outcome: Result<Content, String>,
         unix_time: u64,
-    ) -> Option<Change> {
+    ) -> Option<HealthChange> {
         self.slots.get_mut(name)?.finish(outcome, unix_time, &mut self.jitter)
     }
 
@@ -166,7 +162,7 @@ impl Runs {
         slot.and_then(|slot| slot.content.as_ref()).map_or(0, limits::size)
     }
 
-    fn room(&self, lane: Lane) -> usize {
-        lane.width().saturating_sub(self.running.values().filter(|running| **running == lane).count())
+    fn room(&self, runner: Runner) -> usize {
+        runner.width().saturating_sub(self.running.values().filter(|running| **running == runner).count())
     }
 }

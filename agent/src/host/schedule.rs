@@ -16,7 +16,7 @@ const SPREAD_WITHOUT_MASTER: Duration = Duration::from_secs(3);
 
 /// The kinds of run. Each has its own bound, so that slow commands hold up no other kind.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Lane {
+pub enum Runner {
     Native,
     Command,
     Salt,
@@ -46,7 +46,7 @@ pub struct Jitter {
     pub has_master: bool,
 }
 
-impl Lane {
+impl Runner {
     pub const ALL: [Self; 3] = [Self::Native, Self::Command, Self::Salt];
 
     /// Whether a call needs Salt shows only when it is first tried.
@@ -75,14 +75,14 @@ impl Jitter {
     }
 
     /// From the start of one run to that of the next, after this many `failures` in a row.
-    pub fn pause(&mut self, lane: Lane, pace: Pace, failures: u32) -> Duration {
-        let interval = lane.interval(pace);
-        let pause = match (failures, lane) {
+    pub fn pause(&mut self, runner: Runner, pace: Pace, failures: u32) -> Duration {
+        let interval = runner.interval(pace);
+        let pause = match (failures, runner) {
             (0, _) => interval,
             // A master that is in trouble is not asked every minute.
-            (_, Lane::Salt) => interval.min(RETRY.saturating_mul(2u32.saturating_pow(failures - 1))),
+            (_, Runner::Salt) => interval.min(RETRY.saturating_mul(2u32.saturating_pow(failures - 1))),
             _ => interval.min(RETRY),
         };
-        if lane == Lane::Salt { pause.mul_f64(1.0 - 0.1 * self.rng.f64()) } else { pause }
+        if runner == Runner::Salt { pause.mul_f64(1.0 - 0.1 * self.rng.f64()) } else { pause }
     }
 }

@@ -4,7 +4,7 @@ use consul_mine_publish::Content;
 use tokio::time::Instant;
 
 use super::merge::{Function, Work};
-use super::schedule::{Jitter, Lane, Turn};
+use super::schedule::{Jitter, Runner, Turn};
 use crate::config::Pace;
 use crate::state::{Failing, Times};
 
@@ -16,14 +16,14 @@ pub struct Slot {
     pub content: Option<Content>,
     pub failing: Option<Failing>,
     pub times: Times,
-    pub lane: Lane,
+    pub runner: Runner,
     pub turn: Turn,
     failures: u32,
 }
 
 /// What a run did to a function's health.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Change {
+pub enum HealthChange {
     BeganFailing(String),
     Recovered,
 }
@@ -31,17 +31,15 @@ pub enum Change {
 impl Slot {
     pub fn new(function: Function, pace: Pace) -> Self {
         let (content, failing, times) = match &function.work {
-            Work::Run { meanwhile, .. } => {
-                (meanwhile.clone().or(Some(Content::Pending)), None, Times::default())
-            }
+            Work::Run(_) => (Some(Content::Pending), None, Times::default()),
             Work::Reported { content, failing, times } => (content.clone(), failing.clone(), *times),
             Work::Restricted => (Some(Content::Restricted), None, Times::default()),
         };
-        let (lane, turn) = match function.call() {
-            Some(call) => (Lane::first_for(call), Turn::Now { is_urgent: false }),
-            None => (Lane::Native, Turn::Never),
+        let (runner, turn) = match function.call() {
+            Some(call) => (Runner::first_for(call), Turn::Now { is_urgent: false }),
+            None => (Runner::Native, Turn::Never),
         };
-        Self { function, pace, content, failing, times, lane, turn, failures: 0 }
+        Self { function, pace, content, failing, times, runner, turn, failures: 0 }
     }
 
     /// Takes on a definition. If the call is the same, its value stays and so does a run in progress.
@@ -51,19 +49,18 @@ impl Slot {
             *self = Self::new(function, pace);
             return;
         }
-        let is_repaced =
-            (self.lane.interval(pace), pace.timeout) != (self.lane.interval(self.pace), self.pace.timeout);
+        let is_repaced = (self.runner.interval(pace), pace.timeout)
+            != (self.runner.interval(self.pace), self.pace.timeout);
+        let has_new_source = function.source != self.function.source;
         (self.function, self.pace) = (function, pace);
-        if is_same_call && self.turn == Turn::Never {
-            self.turn = Turn::Now { is_urgent: false };
-        } else if is_repaced {
+        if is_repaced || has_new_source {
             self.rerun(now, jitter);
         }
     }
 
     pub fn rerun(&mut self, now: Instant, jitter: &mut Jitter) {
         match &mut self.turn {
-            Turn::At(due) if self.lane == Lane::Salt => *due = (now + jitter.spread(self.pace)).min(*due),
+            Turn::At(due) if self.runner == Runner::Salt => *due = (now + jitter.spread(self.pace)).min(*due),
             Turn::At(_) => self.turn = Turn::Now { is_urgent: false },
             Turn::Running { again, .. } => *again = true,
             Turn::Now { .. } | Turn::Never => {}
@@ -81,14 +78,14 @@ impl Slot {
     /// Puts the next run a whole interval away. A run in progress is disowned.
     pub fn postpone(&mut self, now: Instant) {
         if self.function.call().is_some() {
-            self.turn = Turn::At(now + self.lane.interval(self.pace));
+            self.turn = Turn::At(now + self.runner.interval(self.pace));
             (self.failing, self.failures) = (None, 0);
         }
     }
 
     /// The call turned out not to be native.
     pub fn hand_to_salt(&mut self, now: Instant, jitter: &mut Jitter) {
-        self.lane = Lane::Salt;
+        self.runner = Runner::Salt;
         self.turn = match self.turn {
             Turn::Running { is_urgent: true, .. } => Turn::Now { is_urgent: true },
             _ => Turn::At(now + jitter.spread(self.pace)),
@@ -101,7 +98,7 @@ impl Slot {
         outcome: Result<Content, String>,
         unix_time: u64,
         jitter: &mut Jitter,
-    ) -> Option<Change> {
+    ) -> Option<HealthChange> {
         let Turn::Running { started, again, is_urgent, .. } = self.turn else { return None };
         let has_changed = outcome.as_ref().is_ok_and(|content| self.content.as_ref() != Some(content));
         self.times = self.times.after_run(has_changed, unix_time);
@@ -109,18 +106,18 @@ impl Slot {
         let change = match outcome {
             Ok(content) => {
                 (self.content, self.failures) = (Some(content), 0);
-                earlier.map(|_| Change::Recovered)
+                earlier.map(|_| HealthChange::Recovered)
             }
             Err(cause) => {
                 self.failures = self.failures.saturating_add(1);
                 self.failing = Some(Failing::after(earlier.as_ref(), cause.clone(), unix_time));
-                earlier.is_none().then_some(Change::BeganFailing(cause))
+                earlier.is_none().then_some(HealthChange::BeganFailing(cause))
             }
         };
         self.turn = if again {
             Turn::Now { is_urgent }
         } else {
-            Turn::At(started + jitter.pause(self.lane, self.pace, self.failures))
+            Turn::At(started + jitter.pause(self.runner, self.pace, self.failures))
         };
         change
     }

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_layout::{FunctionHealth, FunctionName};
+use consul_mine_layout::{DEFAULT_FUNCTIONS, FunctionHealth, FunctionName, NoLongerPublished};
 use consul_mine_publish::{Content, Desired, Function};
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::merge::Work;
-use super::{Change, Host, Job, Lane, Source, limits};
+use super::{HealthChange, Host, Job, Runner, Source, limits};
 use crate::collect;
-use crate::state::{Failing, Times};
+use crate::state::{Failing, Saved, Times};
 
 impl Host {
     /// Every name that is defined or was sent.
@@ -27,7 +27,7 @@ impl Host {
     pub fn is_restricted(&self, name: &FunctionName) -> bool {
         match self.merged.functions.get(name) {
             Some(function) => function.work == Work::Restricted,
-            None => self.merged.master_only.lists(name),
+            None => self.merged.options.master_only.lists(name),
         }
     }
 
@@ -58,11 +58,69 @@ impl Host {
         ))
     }
 
+    /// Says which functions wait for the minion's report, if any.
+    pub fn waiting_notice(&self) -> Option<String> {
+        let names: Vec<_> = self.merged.waiting.iter().map(FunctionName::as_str).collect();
+        (!names.is_empty()).then(|| {
+            format!(
+                "only the minion runs {}. To publish them, install the Salt extension and set consul_mine:mode to \
+                 mirror or consul, or move them to agent.yaml",
+                names.join(", ")
+            )
+        })
+    }
+
     /// The host as if it were in service.
     pub fn desired(&self) -> Desired {
-        let mut desired = self.merged.desired.clone();
+        let (mut desired, saved) = (self.merged.desired.clone(), &self.saved);
         desired.functions = self.published();
+        for (name, function) in &desired.functions {
+            let source = self.provenance(name).map(|(source, _)| source);
+            let reported =
+                saved.reported.functions.get(name).filter(|_| source == Some(Source::MinionReport));
+            let clearance = saved.sent.get(name).or(reported).and_then(|given| given.clearance);
+            if matches!(function.content, Content::Value(_)) && clearance.is_some_and(|it| it.is_inexact) {
+                desired.inexact.insert(name.clone());
+            }
+            if !self.is_settled() && matches!(source, Some(Source::Default | Source::MinionConfig)) {
+                desired.provisional.insert(name.clone());
+            }
+        }
+        desired.settled = self.is_settled();
+        if !desired.settled {
+            desired.deleted =
+                saved.deleted.iter().filter(|name| self.content(name).is_none()).cloned().collect();
+        }
         desired
+    }
+
+    /// Whether Salt's mine holds no name of this host that the agent does not know.
+    pub fn is_settled(&self) -> bool {
+        let Saved { reported, answer, .. } = &self.saved;
+        reported.is_settled || !reported.has_master.unwrap_or(answer.as_ref().is_some_and(|it| it.has_master))
+    }
+
+    /// What the host published before an upgrade, and now does only after a step by its operator.
+    pub fn no_longer_published(&self, unix_time: u64) -> NoLongerPublished {
+        let Some(upgrade) = self.saved.upgrade.as_ref().filter(|upgrade| unix_time < upgrade.until) else {
+            return NoLongerPublished::default();
+        };
+        let is_lost = |name: FunctionName| match self.content(&name) {
+            Some(content) => content == Content::Restricted,
+            None if self.saved.deleted.contains(&name) => false,
+            None if DEFAULT_FUNCTIONS.contains(&name.as_str()) => self.config.functions.is_none(),
+            None => self.merged.waiting.contains(&name) || self.merged.functions.contains_key(&name),
+        };
+        let was_public = |name: &&String| upgrade.grains.as_ref().is_none_or(|names| names.contains(*name));
+        NoLongerPublished {
+            functions: upgrade
+                .functions
+                .iter()
+                .filter(|name| name.parse().is_ok_and(is_lost))
+                .cloned()
+                .collect(),
+            grains: self.merged.grains.private.iter().filter(was_public).cloned().collect(),
+        }
     }
 
     /// Takes the outcome of a run.
@@ -71,11 +129,11 @@ impl Host {
         job: &Job,
         outcome: Result<Value, collect::Error>,
         unix_time: u64,
-    ) -> Option<Change> {
+    ) -> Option<HealthChange> {
         if !self.runs.end(job) {
             return None;
         }
-        if job.lane != Lane::Salt && matches!(outcome, Err(collect::Error::NeedsSalt(_))) {
+        if job.runner != Runner::Salt && matches!(outcome, Err(collect::Error::NeedsSalt(_))) {
             self.runs.hand_to_salt(&job.name, Instant::now());
             return None;
         }
@@ -89,7 +147,12 @@ impl Host {
         change
     }
 
-    fn admit(&self, job: &Job, value: Value) -> Result<Content, String> {
+    fn admit(&self, job: &Job, mut value: Value) -> Result<Content, String> {
+        // Whoever takes the first address of the default function means that of the default route.
+        let is_default = self.merged.functions.get(&job.name).is_some_and(|it| it.source == Source::Default);
+        if let (Value::Array(addresses), true, Some(first)) = (&mut value, is_default, self.native.address) {
+            addresses.sort_by_key(|address| *address != first.to_string());
+        }
         let content = Content::of(&self.config.secrets.screen(&job.call, value))?;
         let size = |name| self.content(name).as_ref().map_or(0, limits::size);
         limits::grow(self.names().map(size).sum(), size(&job.name), limits::size(&content))?;

@@ -9,11 +9,21 @@ use consul_mine_cli::{Failure, replace_file, unix_time};
 use consul_mine_layout::HostId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::collect::grains::machine_id;
 
-const FORMAT: u64 = 1;
 const FOREIGN: &str = "foreign";
+
+/// The content of a file.
+pub trait Stored: Default + Serialize + DeserializeOwned {
+    const FORMAT: u64 = 1;
+
+    /// `format` is no newer than [`Self::FORMAT`].
+    fn open(_format: u64, content: &str, _id: &HostId) -> serde_json::Result<Self> {
+        serde_json::from_str(content)
+    }
+}
 
 /// Whose state it is. A cloned disk carries another machine's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +59,7 @@ impl StateFile {
     }
 
     /// A file that cannot be read now, or only by a newer agent, is an error.
-    pub fn read<T: DeserializeOwned>(&self) -> Result<Found<T>, Failure> {
+    pub fn read<T: Stored>(&self) -> Result<Found<T>, Failure> {
         #[derive(Deserialize)]
         struct Version {
             format: u64,
@@ -59,14 +69,15 @@ impl StateFile {
             other => other.map_err(|error| failed(&self.path, "read", error))?,
         };
         if let Ok(Version { format }) = serde_json::from_slice(&bytes)
-            && format > FORMAT
+            && format > T::FORMAT
         {
             let why = format!(
-                "it is in format {format}, newer than this agent's {FORMAT}; upgrade, or move it away"
+                "it is in format {format}, newer than this agent's {}; upgrade, or move it away",
+                T::FORMAT
             );
             return Err(failed(&self.path, "read", why));
         }
-        Ok(match serde_json::from_slice::<Envelope<T>>(&bytes) {
+        Ok(match open(&bytes) {
             Ok(file) if file.owner == self.owner => Found::Usable(file.content),
             Ok(Envelope { owner: Owner { id, machine_id }, .. }) => {
                 Found::Foreign(format!("was saved by another host (id `{id}`, machine id `{machine_id}`)"))
@@ -76,14 +87,14 @@ impl StateFile {
     }
 
     /// What this machine saved under any id, if it can be read.
-    pub fn read_any_id<T: DeserializeOwned>(path: &Path) -> Option<T> {
-        let file: Envelope<T> = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-        let is_ours = file.format <= FORMAT && file.owner.machine_id == machine_id().unwrap_or_default();
-        is_ours.then_some(file.content)
+    pub fn read_any_id<T: Stored>(path: &Path) -> Option<(HostId, T)> {
+        let file = open(&fs::read(path).ok()?).ok()?;
+        let is_ours = file.format <= T::FORMAT && file.owner.machine_id == machine_id().unwrap_or_default();
+        is_ours.then_some((file.owner.id, file.content))
     }
 
     /// Reads the file. One that is of no use is set aside, and `notices` says so.
-    pub fn load<T: DeserializeOwned + Default>(&self, notices: &mut Vec<String>) -> Result<T, Failure> {
+    pub fn load<T: Stored>(&self, notices: &mut Vec<String>) -> Result<T, Failure> {
         let (label, why) = match self.read()? {
             Found::Usable(content) => return Ok(content),
             Found::Missing => return self.take_back(),
@@ -99,12 +110,12 @@ impl StateFile {
     }
 
     /// Brings back this host's own file, if it was set aside while the agent ran under another id.
-    fn take_back<T: DeserializeOwned + Default>(&self) -> Result<T, Failure> {
-        let start = self.path.with_added_extension(FOREIGN).display().to_string();
+    fn take_back<T: Stored>(&self) -> Result<T, Failure> {
+        let prefix = self.path.with_added_extension(FOREIGN).display().to_string();
         let entries = self.path.parent().and_then(|folder| folder.read_dir().ok());
         let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
         let asides: BTreeSet<_> =
-            paths.filter(|path| path.display().to_string().starts_with(&start)).collect();
+            paths.filter(|path| path.display().to_string().starts_with(&prefix)).collect();
         for path in asides.into_iter().rev() {
             let aside = Self { path, owner: self.owner.clone() };
             if let Ok(Found::Usable(content)) = aside.read() {
@@ -121,11 +132,16 @@ impl StateFile {
     }
 
     /// Returns once the content is on disk.
-    pub fn save(&self, content: &impl Serialize) -> Result<(), Failure> {
-        let envelope = Envelope { format: FORMAT, owner: self.owner.clone(), content };
+    pub fn save<T: Stored>(&self, content: &T) -> Result<(), Failure> {
+        let envelope = Envelope { format: T::FORMAT, owner: self.owner.clone(), content };
         let bytes = serde_json::to_vec(&envelope).map_err(|error| failed(&self.path, "save", error))?;
         replace_file(&self.path, &bytes, 0o600).map_err(|error| failed(&self.path, "save", error))
     }
+}
+
+fn open<T: Stored>(bytes: &[u8]) -> serde_json::Result<Envelope<T>> {
+    let Envelope::<&RawValue> { format, owner, content } = serde_json::from_slice(bytes)?;
+    Ok(Envelope { format, content: T::open(format, content.get(), &owner.id)?, owner })
 }
 
 pub(super) fn failed(path: &Path, action: &str, cause: impl std::fmt::Display) -> Failure {

@@ -1,9 +1,8 @@
 //! The state directory.
 
-mod edits;
 mod file;
 mod lock;
-mod origin;
+mod migrate;
 mod saved;
 pub mod waiting;
 
@@ -12,12 +11,12 @@ use std::path::{Path, PathBuf};
 use consul_mine_cli::Failure;
 use consul_mine_layout::HostId;
 use consul_mine_publish::KnownSession;
-pub use edits::{Edits, Said};
-use file::{Found, StateFile};
+use file::{Found, StateFile, Stored};
 use lock::Lock;
-pub use origin::{Origin, boot_id, unix_millis};
-pub use saved::{Drain, Failing, Given, Payload, Saved, Times};
+pub use saved::{Clearance, Drain, Edits, Failing, Given, Json, Origin, Payload, Saved, Times};
 use serde::{Deserialize, Serialize};
+
+use crate::clock::boot_id;
 
 const STATE: &str = "state.json";
 const SESSIONS: &str = "session.json";
@@ -71,7 +70,8 @@ impl HostFiles {
     /// machine, and is left to expire.
     pub fn load(&self, notices: &mut Vec<String>) -> Result<(Saved, Vec<KnownSession>), Failure> {
         let sessions: Sessions = self.sessions.load(notices)?;
-        let saved = sessions.dated(self.state.load(notices)?);
+        let mut saved = self.state.load(notices)?;
+        migrate::date_reports(&mut saved, &sessions.boot_id);
         let is_of_this_boot = !sessions.boot_id.is_empty() && sessions.boot_id == boot_id();
         Ok((saved, if is_of_this_boot { sessions.sessions } else { Vec::new() }))
     }
@@ -93,27 +93,16 @@ impl HostFiles {
     }
 }
 
-impl Sessions {
-    /// The first release did not date the minion's reports, but it did date its sessions.
-    fn dated(&self, mut saved: Saved) -> Saved {
-        if !self.boot_id.is_empty() {
-            saved.date_reports(&self.boot_id, self.boot_id != boot_id());
-        }
-        saved
-    }
-}
+impl Stored for Sessions {}
 
 /// What an agent with this id would find in the directory. Changes nothing.
 pub fn peek(folder: &Path, id: &HostId) -> Result<Saved, Failure> {
-    let files = HostFiles::new(folder, id);
-    let Found::Usable(saved) = files.state.read()? else { return Ok(Saved::default()) };
-    Ok(match files.sessions.read::<Sessions>() {
-        Ok(Found::Usable(sessions)) => sessions.dated(saved),
-        _ => saved,
-    })
+    let Found::Usable(saved) = HostFiles::new(folder, id).state.read()? else { return Ok(Saved::default()) };
+    Ok(saved)
 }
 
-/// What the last agent on this machine saved, for when the id is not known yet.
-pub fn last_saved(folder: &Path) -> Saved {
-    StateFile::read_any_id(&folder.join(STATE)).unwrap_or_default()
+/// What the last agent on this machine saved and under which id, for when the id is not known yet.
+pub fn last_saved(folder: &Path) -> (Option<HostId>, Saved) {
+    let (id, saved) = StateFile::read_any_id(&folder.join(STATE)).unzip();
+    (id, saved.unwrap_or_default())
 }

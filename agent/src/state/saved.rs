@@ -1,65 +1,91 @@
 //! What the agent must not forget: the content of `state.json`.
-//!
-//! The first release wrote only the first four fields, and it passes over the others. So they all have
-//! defaults, and the file keeps its format.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use consul_mine_cli::format_time;
 use consul_mine_layout::FunctionName;
+use consul_mine_publish::Content;
 use consul_mine_target::Grains;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{Edits, Origin};
-use crate::collect::{Call, Names, SecretRules};
-use crate::config::Digest;
-use crate::files::{Files, MineOptions};
+use crate::clock;
+use crate::collect::{Call, Names, Screened, SecretRules};
+use crate::config::{Config, Digest};
+use crate::salt::{Answer, MineOptions};
+
+/// The kernel dates a process in steps of 10 ms, and Salt takes longer than this to reach its config.
+const START_UP_MS: u64 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Saved {
     /// Each stays until its name is deleted, sent again or collected.
     pub sent: BTreeMap<FunctionName, Given>,
-    /// The Salt minion's grains, as it last reported them.
-    pub minion_grains: Grains,
-    /// Its `mine_functions`, from config and pillar, as of its last `mine.update`.
-    pub minion_functions: BTreeMap<FunctionName, Given>,
-    /// Default functions that the minion once defined. When it drops one, the default does not come back.
-    pub retired_defaults: BTreeSet<FunctionName>,
-
-    #[serde(default)]
+    /// The names that were deleted and have not been given since.
+    pub deleted: BTreeSet<FunctionName>,
+    pub is_minion: bool,
+    /// Salt's last answer.
+    pub answer: Option<Answer>,
     pub reported: Reported,
-    /// The last good contents of the files.
-    #[serde(default)]
-    pub files: Files,
-    #[serde(default)]
     pub edits: Edits,
+    /// The last good contents of `grains_file`, with its path.
+    pub grains_file: Option<(PathBuf, Screened)>,
     /// The last good names of the host.
-    #[serde(default)]
     pub names: Option<Names>,
     /// The definition behind each value that has been published.
-    #[serde(default)]
     pub made_by: BTreeMap<FunctionName, Digest>,
     /// For `import` to screen a report with, when no agent runs.
-    #[serde(default)]
     pub secret_rules: SecretRules,
-    #[serde(default)]
     pub drain: Option<Drain>,
+    pub upgrade: Option<Upgrade>,
+    /// The host was evicted, and Consul has lost the mark.
+    pub eviction_undone: bool,
 }
 
-/// What goes with the minion's grains and functions. Each part can come from another report.
+/// What the minion has reported. Each part can come from another report.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Reported {
-    pub grains_origin: Origin,
-    /// The paths that the secret filter took out of `minion_grains`, by their top-level grain.
-    pub withheld: BTreeMap<String, Vec<String>>,
-    /// The agent's own grains when the minion's came, to tell whether the machine has changed since.
+    pub grains: Screened,
+    /// The agent's own grains when these came, to tell whether the machine has changed since.
     pub native_then: Grains,
+    pub grains_origin: Origin,
+    /// The minion's `mine_functions`, from config and pillar, as of its last `mine.update`.
+    pub functions: BTreeMap<FunctionName, Given>,
     pub functions_origin: Origin,
+    pub ended_defaults: BTreeSet<String>,
     pub options: MineOptions,
     pub options_origin: Origin,
+    pub has_master: Option<bool>,
+    /// The host has been told which names Salt's mine holds of it.
+    pub is_settled: bool,
+}
+
+/// When a report was made, and by how old a process. The times are in milliseconds since 1970.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The kernel's id for the boot.
+    pub boot: Option<String>,
+    pub made_ms: u64,
+    /// When the minion or `salt-call` started, which is when it read its config.
+    pub process_started_ms: Option<u64>,
+}
+
+/// When Salt's answer last changed, in milliseconds since 1970.
+///
+/// A running minion goes on reporting what it read at its start, and that must not undo an edit. Its grains are
+/// passed over whole. Functions and options go by name, since only the report has those from pillar.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Edits {
+    pub grains: Option<u64>,
+    pub functions: BTreeMap<String, u64>,
+    pub options: BTreeMap<String, u64>,
 }
 
 /// What the agent was given under a name.
@@ -71,20 +97,31 @@ pub struct Given {
     pub payload: Payload,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failing: Option<Failing>,
-    /// Of the whole definition. The first release saved none.
+    /// Of the whole definition, if that is known.
     #[serde(default)]
     pub digest: Option<Digest>,
     #[serde(default)]
     pub times: Times,
-    /// It came by the command `send`, so someone meant it. The first release did not say.
+    /// It came by the command `send`, so someone meant it.
     #[serde(default)]
     pub is_deliberate: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clearance: Option<Clearance>,
+}
+
+/// The extension has judged a value fit for Consul. It is published whole, or not at all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Clearance {
+    /// Even if it shows a secret grain.
+    pub is_public: bool,
+    /// JSON has changed it, so only the master has the exact value.
+    pub is_inexact: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Payload {
-    Value(Value),
+    Value(Json),
     /// Only the master has the value.
     Restricted,
     /// The agent is to make the call itself.
@@ -92,6 +129,10 @@ pub enum Payload {
     /// Salt makes the call, and it has been deleted or has yet to succeed.
     Nothing,
 }
+
+/// A value as compact text. Parsed, it could take twenty times the memory.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Json(Arc<RawValue>);
 
 /// In seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -113,26 +154,95 @@ pub struct Drain {
     pub since: u64,
     pub reason: Option<String>,
     pub until: Option<u64>,
+    /// The boot that it began in, and the uptime in milliseconds at which it ends. Within that boot this counts
+    /// in place of `until`, so that a step of the clock does not end it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until_uptime: Option<(String, u64)>,
+}
+
+/// What the host published before its state was migrated, so that `status` can say what it no longer does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upgrade {
+    /// When `status` stops saying so, in seconds since 1970.
+    pub until: u64,
+    /// `None` where the old state does not tell.
+    pub grains: Option<BTreeSet<String>>,
+    pub functions: BTreeSet<String>,
 }
 
 impl Saved {
+    /// For a new config, or new contents of `grains_file`. What was read in another place is dropped.
+    pub fn with_inputs(mut self, config: &Config, grains: Option<Grains>) -> Self {
+        self.secret_rules = config.secret_rules.clone();
+        self.answer.take_if(|answer| Some(&answer.folder) != config.salt_dir.as_ref());
+        self.is_minion &= config.salt_dir.is_some();
+        self.grains_file.take_if(|(path, _)| Some(&*path) != config.grains_file.as_ref());
+        let read = config.grains_file.clone().zip(grains.map(|grains| config.secrets.screen_grains(grains)));
+        Self { grains_file: read.or(self.grains_file), ..self }
+    }
+
+    /// Takes from the state of another id what belongs to the machine.
+    pub fn with_inputs_of(self, Self { is_minion, answer, grains_file, secret_rules, .. }: Self) -> Self {
+        Self { is_minion, answer, grains_file, secret_rules, ..self }
+    }
+
     /// Forgets the values that were sent or that Salt supplied, under the names that `pick` picks.
     pub fn forget_values(&mut self, pick: impl Fn(&FunctionName) -> bool) {
         self.sent.retain(|name, _| !pick(name));
-        for (name, given) in &mut self.minion_functions {
+        for (name, given) in &mut self.reported.functions {
             if pick(name) && given.payload != Payload::Collect {
                 (given.payload, given.failing) = (Payload::Nothing, None);
             }
         }
     }
+}
 
-    /// The minion's reports were made during `boot`, unless they say otherwise or it is over.
-    pub fn date_reports(&mut self, boot: &str, is_over: bool) {
-        for origin in [&mut self.reported.grains_origin, &mut self.reported.functions_origin] {
-            if is_over || origin.boot.is_none() {
-                origin.boot = Some(boot.to_owned());
-            }
-        }
+impl Origin {
+    /// Of a report that the process `pid` makes now.
+    pub fn now(pid: Option<u64>) -> Self {
+        let made_ms = clock::unix_millis();
+        let process_started_ms = pid.and_then(clock::process_age_ms).and_then(|age| made_ms.checked_sub(age));
+        Self { boot: Some(clock::boot_id()), made_ms, process_started_ms }
+    }
+
+    pub fn is_before_boot(&self, boot: &str) -> bool {
+        self.boot.as_ref().is_some_and(|then| then != boot)
+    }
+
+    /// Whether the process read its config before an edit.
+    pub fn predates(&self, edited_ms: Option<&u64>) -> bool {
+        let read_ms = self.process_started_ms.map_or(self.made_ms, |started| started + START_UP_MS);
+        edited_ms.is_some_and(|edited_ms| read_ms < *edited_ms)
+    }
+}
+
+impl Json {
+    /// Fails for a value that Consul or a reader could not take.
+    pub fn of(value: &Value) -> Result<Self, String> {
+        Content::of(value)?;
+        serde_json::value::to_raw_value(value).map(|raw| Self(raw.into())).map_err(|error| error.to_string())
+    }
+
+    pub fn text(&self) -> &str {
+        self.0.get()
+    }
+
+    pub fn parse(&self) -> Value {
+        serde_json::from_str(self.text()).unwrap_or_default()
+    }
+}
+
+impl PartialEq for Json {
+    fn eq(&self, other: &Self) -> bool {
+        self.text() == other.text()
+    }
+}
+
+impl Drain {
+    pub fn is_over(&self, unix_time: u64, boot: &str, uptime_ms: impl FnOnce() -> Option<u64>) -> bool {
+        let by_uptime = self.until_uptime.as_ref().filter(|(then, _)| then == boot);
+        (by_uptime.and_then(|(_, end)| Some(uptime_ms()? >= *end)))
+            .unwrap_or_else(|| self.until.is_some_and(|until| until <= unix_time))
     }
 }
 

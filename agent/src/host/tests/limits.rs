@@ -26,7 +26,14 @@ fn a_name_past_the_limit_is_refused_and_the_others_still_change() {
         import(&mut host, values((0..MAX_FUNCTIONS).map(|number| format!("n{number}")), &json!(1)));
     assert_eq!((refusals.len(), host.published().len()), (2, MAX_FUNCTIONS));
     assert!(import(&mut host, json!({"functions": {"n0": {"value": 2}}})).is_empty());
-    assert_eq!(import(&mut host, json!({"complete": true, "functions": {"more": {}}})).len(), 1);
+    assert_eq!(
+        import(
+            &mut host,
+            json!({"complete": true, "functions": {"a": {"value": 1}, "b": {"value": 1}, "c": {"value": 1}}})
+        )
+        .len(),
+        1
+    );
     assert!(import(&mut host, json!({"clear": true, "functions": {"more": {"value": 1}}})).is_empty());
 }
 
@@ -47,8 +54,7 @@ fn state_from_before_the_limit_is_kept_and_published_as_far_as_the_record_holds_
         .map(|name| (name.clone(), given(&name)))
         .collect();
     let mut host = host(json!({}));
-    host.saved =
-        parse(&json!({"sent": sent, "minion_grains": {}, "minion_functions": {}, "retired_defaults": []}));
+    host.saved = parse(&json!({"sent": sent}));
     let host = restarted(&host, native("first", "6.1"));
     assert!((5000..8000).contains(&host.published().len()));
     assert!(host.published().contains_key("test.ping") && host.crowding().is_some());

@@ -1,8 +1,8 @@
-//! A host with no I/O: its files, its minion and its functions' results are all played by the tests.
+//! A host with no I/O: Salt, its minion and its functions' results are all played by the tests.
 
 mod limits;
-mod model;
 mod pace;
+mod privacy;
 mod sources;
 
 use std::time::Duration;
@@ -11,10 +11,9 @@ use consul_mine_publish::Content;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::collect::{self, Call};
-use crate::config::functions::{Entry, definitions};
+use crate::collect;
 use crate::config::tests::config;
-use crate::files::Files;
+use crate::salt::Reply;
 use crate::state::Origin;
 
 fn parse<T: serde::de::DeserializeOwned>(value: &Value) -> T {
@@ -29,39 +28,33 @@ fn native(boot: &str, kernel: &str) -> Native {
 /// A host with this `agent.yaml`.
 fn host(settings: Value) -> Host {
     let config = Arc::new(config(&settings.to_string()));
-    Host::new("web1".parse().unwrap(), config, &Reading::default(), native("first", "6.1"), Saved::default())
-        .unwrap()
+    Host::new("web1".parse().unwrap(), config, native("first", "6.1"), Saved::default()).unwrap()
 }
 
-/// The next agent, which has only the state file and the same files.
+/// The next agent, which has only the state file.
 fn restarted(host: &Host, native: Native) -> Host {
-    let (reading, saved) = (Reading::saved(host.saved.files.clone()), parse(&json!(host.saved)));
-    Host::new(host.id.clone(), host.config.clone(), &reading, native, saved).unwrap()
+    let saved = serde_json::from_str(&serde_json::to_string(&host.saved).unwrap()).unwrap();
+    Host::new(host.id.clone(), host.config.clone(), native, saved).unwrap()
 }
 
-/// Makes the minion's config say this. `grains_file` stands for its grains file.
-fn edit(host: &mut Host, at_ms: u64, minion: Value) {
-    let screened =
-        |key: &str| host.config.secrets.screen_grains(parse::<Option<_>>(&minion[key]).unwrap_or_default());
-    let mut files = Files::default();
-    files.minion.grains = screened("grains");
-    files.minion_grains.written = screened("grains_file");
-    files.minion_grains.other_reading = screened("as_pyyaml").grains;
-    files.minion.functions = parse::<Option<_>>(&minion["mine_functions"])
-        .map(|all: std::collections::BTreeMap<_, Entry>| definitions(all));
-    files.minion.mine_disabled = minion["mine_enabled"] == false;
-    files.minion.mine_interval =
-        minion["mine_interval"].as_u64().map(|minutes| Duration::from_secs(60 * minutes));
-    files.minion.options = parse::<Option<_>>(&minion["consul_mine"]).unwrap_or_default();
-    let mut reading = Reading::saved(files);
-    reading.edited_ms = at_ms;
-    host.set_files(host.config.clone(), &reading).unwrap();
+/// Has Salt answer with these options, and write `logged`.
+fn answer(host: &mut Host, at_ms: u64, mut options: Value, logged: &str) -> Result<(), String> {
+    options["id"] = "web1".into();
+    options["grains"] = options.get("grains").cloned().unwrap_or(json!({}));
+    let mut reply = Reply::new("/nonexistent".into(), options, logged)?;
+    (reply.asked_ms, reply.answer.native_then) = (at_ms, host.native.network.clone());
+    let saved = minion::with_answer(host.saved.clone(), &host.native, reply)?;
+    host.set_inputs(host.config.clone(), saved)
+}
+
+fn edit(host: &mut Host, at_ms: u64, options: Value) {
+    answer(host, at_ms, options, "").unwrap();
 }
 
 /// A report by a process that started at this time, if that is known.
 fn report(host: &mut Host, made_ms: u64, process_started_ms: Option<u64>, document: Value) -> Vec<String> {
     let origin = Origin { boot: Some(host.native.boot.clone()), made_ms, process_started_ms };
-    let report = parse::<Import>(&document).screen(&host.config.secrets, origin);
+    let report = parse::<Import>(&document).into_report(origin).unwrap();
     host.take_report(report, |_| Ok(())).unwrap()
 }
 
@@ -89,5 +82,5 @@ fn published(host: &Host) -> Value {
 }
 
 fn grain(host: &Host, name: &str) -> Value {
-    json!(host.merged.grains.get(name))
+    json!(host.merged.grains.public.get(name))
 }

@@ -28,11 +28,10 @@ fn a_failure_keeps_the_last_value_and_is_retried_within_a_minute() {
 
 #[test]
 fn a_last_good_value_is_that_of_the_same_call_across_a_restart_too() {
-    let mut before = host(json!({}));
-    edit(&mut before, 1, json!({"mine_functions": {"same": [1], "changed": [1]}}));
+    let mut before = host(json!({"mine_functions": {"same": [1], "changed": [1]}}));
     run(&mut before, Instant::now(), |_| Ok(json!("good")));
+    before.config = Arc::new(config("mine_functions: {same: [1], changed: [2]}"));
     let mut host = restarted(&before, native("second", "6.1"));
-    edit(&mut host, 2, json!({"mine_functions": {"same": [1], "changed": [2]}}));
     run(&mut host, Instant::now(), |_| Err(collect::Error::Flood));
     assert_eq!(published(&host), json!({"same": "Pending", "changed": "NoValue"}));
 }
@@ -50,8 +49,7 @@ fn a_call_that_fails_in_salt_keeps_only_its_own_value() {
         &mut host,
         json!({"complete": true, "functions": {"same": same, "changed": changed, "network.ip_addrs": changed}}),
     );
-    let expected =
-        json!({"same": 1, "changed": "NoValue", "network.ip_addrs": "NoValue", "test.ping": "default"});
+    let expected = json!({"same": 1, "changed": "NoValue", "network.ip_addrs": "NoValue"});
     assert_eq!(published(&host), expected);
 }
 
@@ -71,10 +69,32 @@ fn a_sent_value_stands_until_collected_but_a_default_gives_way() {
     assert!(configured.saved().sent.is_empty());
 }
 
+#[test]
+fn what_salt_sends_over_its_own_call_lasts_until_its_next_update() {
+    let mut host = host(json!({}));
+    let update = json!({"complete": true, "functions": {"network.ip_addrs": {}}});
+    import(&mut host, update.clone());
+    import(&mut host, json!({"functions": {"network.ip_addrs": {"value": "sent"}}}));
+    assert!(run(&mut host, Instant::now() + seconds(3600), |_| Ok(json!("collected"))).is_empty());
+    import(&mut host, update);
+    run(&mut host, Instant::now(), |_| Ok(json!("collected")));
+    assert_eq!(published(&host), json!({"network.ip_addrs": "collected"}));
+}
+
+#[test]
+fn a_drain_goes_by_the_uptime_within_its_boot_and_by_the_clock_after_it() {
+    let mut host = host(json!({}));
+    host.saved.drain = parse(&json!({"since": 100, "until": 3700, "until_uptime": ["first", 3_600_000]}));
+    assert!(!host.end_drain(1_000_000, || Some(3_599_999)));
+    assert!(host.clone().end_drain(0, || Some(3_600_000)));
+    let mut host = restarted(&host, native("second", "6.1"));
+    assert!(!host.end_drain(3699, || Some(9_000_000)) && host.end_drain(3700, || Some(1)));
+}
+
 /// A host whose two functions have turned out to need Salt.
 fn with_salt_functions() -> Host {
-    let mut host = host(json!({}));
-    edit(&mut host, 1, json!({"mine_interval": 60, "mine_functions": {"a": [], "b": []}}));
+    let mut host = host(json!({"mine_functions": {"a": [], "b": []}}));
+    edit(&mut host, 1, json!({"mine_interval": 59}));
     host.runs.jitter.has_master = true;
     run(&mut host, Instant::now(), |call| Err(collect::Error::NeedsSalt(call.function.clone())));
     host
@@ -87,7 +107,7 @@ fn salt_calls_run_one_at_a_time_at_the_minions_interval() {
     assert_eq!((first.len(), host.runs.start_due(start).len(), host.runs.next_due()), (1, 0, None));
     host.finish(&first[0], Ok(json!(1)), 100);
     assert_eq!(run(&mut host, start, |_| Ok(json!(1))).len(), 1);
-    assert!((start + seconds(54 * 60)..=start + seconds(60 * 60)).contains(&host.runs.next_due().unwrap()));
+    assert!((start + seconds(53 * 60)..=start + seconds(59 * 60)).contains(&host.runs.next_due().unwrap()));
 }
 
 #[test]

@@ -1,18 +1,22 @@
 //! The log, on standard error: for a terminal, for the journal, or as JSON.
 
-mod queue;
-
 use std::fmt;
-use std::sync::Arc;
+use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use consul_mine_cli::{format_time, printable, unix_time};
-pub use queue::Queue;
 use tracing::{Event, Level, Subscriber};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
+
+/// How many lines may wait for whoever reads them. Later ones are dropped.
+const QUEUE_LINES: usize = 1000;
+
+static DROPPED: OnceLock<ErrorCounter> = OnceLock::new();
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -32,11 +36,14 @@ enum Format {
     Json,
 }
 
-pub fn start(flags: &Flags) -> Arc<Queue> {
-    let queue = Arc::new(Queue::start(std::io::stderr()));
+/// Dropping the guard gives the last lines a moment to be written.
+pub fn start(flags: &Flags) -> WorkerGuard {
+    let (queue, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(QUEUE_LINES).finish(Stderr { told: 0 });
+    DROPPED.get_or_init(|| queue.error_counter());
     // Only our own events, so that no library can log a header.
     let filter = Targets::new().with_target("consul_mine", flags.log_level);
-    let layer = tracing_subscriber::fmt::layer().with_writer(queue.clone()).log_internal_errors(false);
+    let layer = tracing_subscriber::fmt::layer().with_writer(queue).log_internal_errors(false);
     let layer = match flags.log_format {
         Format::Json => layer.json().flatten_event(true).with_target(false).boxed(),
         Format::Text => {
@@ -44,7 +51,26 @@ pub fn start(flags: &Flags) -> Arc<Queue> {
         }
     };
     tracing_subscriber::registry().with(layer).with(filter).init();
-    queue
+    guard
+}
+
+/// Says how many lines were dropped, whenever the queue has been emptied.
+struct Stderr {
+    told: usize,
+}
+
+impl Write for Stderr {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        io::stderr().write(line)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let dropped = DROPPED.get().map_or(0, ErrorCounter::dropped_lines);
+        if let count @ 1.. = dropped - std::mem::replace(&mut self.told, dropped) {
+            tracing::warn!("{count} log line(s) were dropped, since standard error was not read");
+        }
+        Ok(())
+    }
 }
 
 struct Line {

@@ -16,7 +16,7 @@ use crate::state::{HostFiles, Saved, StateDir, waiting};
 /// A disk that is full or read-only is not tried on every turn of the loop.
 const RETRY: Duration = Duration::from_secs(5);
 
-pub struct Store {
+pub struct Disk {
     dir: StateDir,
     files: HostFiles,
     saved_sessions: Vec<KnownSession>,
@@ -24,7 +24,7 @@ pub struct Store {
     failure: Option<(Failure, Instant)>,
 }
 
-impl Store {
+impl Disk {
     pub fn new(dir: StateDir, files: HostFiles, saved_sessions: Vec<KnownSession>) -> Self {
         Self { dir, files, saved_sessions, failure: None }
     }
@@ -65,7 +65,7 @@ impl Store {
         server: &mut Server,
     ) -> Result<(), Failure> {
         self.dir.hold()?;
-        // The state goes first: the old sessions' file may be all that dates its reports.
+        // The state goes first: the sessions' file may be all that dates the reports of a migrated one.
         let state = self.write_state(host);
         if !sessions.is_empty() && (self.saved_sessions != sessions || !self.files.has_sessions()) {
             self.files.save_sessions(sessions)?;

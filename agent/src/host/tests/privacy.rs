@@ -1,0 +1,61 @@
+//! What is public.
+
+use super::*;
+
+#[test]
+fn grains_from_salt_are_private_unless_listed() {
+    let grains = json!({
+        "os": "Debian", "kernelparams": [], "roles": ["web"], "site": {"dc": 1, "key": 2}, "dsn": "x", "a_token": "hush",
+    });
+    for (listed, public, private) in [
+        (json!([]), "id os roles", "dsn kernelparams site"),
+        (json!(["site:dc", "DSN"]), "dsn id os roles site", "kernelparams site:key"),
+        (json!(["*"]), "dsn id kernelparams os roles site", ""),
+        (json!(["a_token"]), "a_token id os roles", "dsn kernelparams site"),
+    ] {
+        let (mut ours, mut salts) = (host(json!({"public_grains": listed})), host(json!({})));
+        ours.saved = ours.saved.clone().with_inputs(&ours.config, None);
+        edit(&mut ours, 1, json!({"grains": grains}));
+        edit(&mut salts, 1, json!({"grains": grains, "consul_mine": {"public_grains": listed}}));
+        for host in [ours, salts] {
+            let merged = &host.merged.grains;
+            assert_eq!(merged.public.keys().cloned().collect::<Vec<_>>().join(" "), public);
+            assert_eq!(merged.private.join(" "), private);
+            assert_eq!(json!(host.saved).to_string().contains("hush"), public.contains("a_token"));
+        }
+    }
+}
+
+#[test]
+fn a_value_from_salt_is_whole_or_stays_with_the_master() {
+    let secret = json!({"z": 1, "db": {"password": "hush"}});
+    let items = |value: &Value, public| json!({"function": "grains.items", "value": value, "public": public});
+    let functions = json!({"kept": items(&secret, false), "forced": items(&secret, true), "plain": items(&json!({"z": 1, "a": 2}), false)});
+    let mut host = host(json!({}));
+    import(&mut host, json!({"version": 2, "complete": true, "functions": functions}));
+    let expected = json!({"forced": secret, "kept": "Restricted", "plain": {"z": 1, "a": 2}});
+    assert_eq!(published(&restarted(&host, native("first", "6.1"))).to_string(), expected.to_string());
+
+    let refusals = import(
+        &mut host,
+        json!({"version": 2, "has_master": false, "functions": {"f": items(&secret, false)}}),
+    );
+    assert!(refusals[0].contains("add '!f' to consul_mine:master_only"), "{refusals:?}");
+    import(&mut host, json!({"functions": {"given": items(&secret, false)}}));
+    assert_eq!(published(&host)["given"], json!({"z": 1, "db": {}}));
+}
+
+#[test]
+fn a_value_that_json_has_changed_says_so_until_it_is_replaced() {
+    let mut host = host(json!({}));
+    import(
+        &mut host,
+        json!({"version": 2, "complete": true, "functions": {"f": {"value": 1, "inexact": true}}}),
+    );
+    assert_eq!(json!(host.desired().inexact), json!(["f"]));
+    import(
+        &mut host,
+        json!({"version": 2, "functions": {"f": {"value": 2}, "g": {"value": 1, "inexact": true}}}),
+    );
+    assert_eq!(json!(host.desired().inexact), json!(["g"]));
+}

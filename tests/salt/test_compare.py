@@ -22,7 +22,7 @@ def test_each_kind_of_difference_is_listed(cluster):
     assert web1.ask("delete", "secret").returncode == 0
     web2.stop()
     try:
-        with cluster.master.configured(mine_get={"web1": ["addresses"]}):
+        with cluster.master.configured(mine_get={"web1": ["addresses"]}, ext_pillar=[]):
             report = answer(cluster.salt_run("consul_mine.compare", "web*", "addresses,secret"))
     finally:
         web2.start().wait_until_published(PATIENCE)

@@ -72,8 +72,8 @@ def test_a_killed_host(cluster, web2_comes_back, balancer, tmp_path):
     assert changes_for_the_whole_fleet() == 0
     assert cluster.each(
         ("mine.get", "*", "addresses,ca_cert"),
-        ("mine.get", "web?", "ca_cert"),
-        ("mine.get", "web2", "ca_cert", Named(include_down=False)),
+        ("mine.get", "web?", "ca_cert", Named(min_hosts=0)),
+        ("mine.get", "web2", "ca_cert", Named(include_down=False, min_hosts=0)),
         ("mine.get", "colour:green", "secret", "pillar", Named(include_down=True)),
     ) == [
         {"addresses": {"web1": ADDRESSES["web1"]}, "ca_cert": {"web2": "a certificate"}},
@@ -84,7 +84,10 @@ def test_a_killed_host(cluster, web2_comes_back, balancer, tmp_path):
     with cluster.master.configured(consul_mine={"mode": "consul", **RULES}):
         assert answer(cluster.salt_run("mine.get", "web*", "addresses")) == ADDRESSES
 
-    through_the_master = [("mine.get", "colour:green", "addresses", "pillar"), ("mine.get", "*", "secret")]
+    through_the_master = [
+        ("mine.get", "colour:green", "addresses", "pillar", Named(min_hosts=0)),
+        ("mine.get", "*", "secret", Named(min_hosts=0)),
+    ]
     assert cluster.each(*through_the_master) == [{}, {}]
     answer(cluster.apply("peers", out=str(tmp_path)))
     assert json.loads((tmp_path / "sls.json").read_text()) == {"web1": ADDRESSES["web1"]}

@@ -53,8 +53,8 @@ def test_consul_is_down(cluster, outage, tmp_path):
     assert address in failure(cluster.salt("web1", "mine.get", "colour:blue", "addresses", "pillar"))
     assert "consul-mine-agent: error" in failure(cluster.salt("web1", "mine.send", "test.echo", "both"))
 
-    with cluster.master.configured(mine_get={".*": ["addresses"]}, consul_mine={"timeout": "1s"}):
-        assert "mine_get ACL does not apply" in failure(cluster.salt_run("consul_mine.compare"))
+    with cluster.master.configured(consul_mine={"timeout": "1s"}):
+        assert address in failure(cluster.salt_run("consul_mine.compare"))
 
     cluster.use("mirror", options={"timeout": "1s"})
     assert cluster.call("mine.send", "test.true") is True
@@ -77,8 +77,8 @@ def test_bad_arguments_are_named(cluster):
         "wait is 'soon'": {"wait": "soon"},
         "a term should follow": {"tgt": "I@colour:blue and (", "tgt_type": "compound"},
         "fun is ''": {"fun": ""},
-        "is not a target": {"tgt": ["web1"]},
-        "consul-mine: error": {"min_hosts": 3, "wait": "100ms"},
+        "is not a target": {"tgt": ["web1"], "tgt_type": "grain"},
+        "min_hosts is 3": {"min_hosts": 3, "wait": "100ms"},
     }
     states = in_order(*(("mine.get", {"tgt": "*", "fun": "addresses", **bad}) for bad in calls.values()))
     said = failure(cluster.salt("web1", "state.high", states, queue=True))

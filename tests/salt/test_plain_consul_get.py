@@ -111,11 +111,17 @@ def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mi
 def test_the_peers_example_writes_only_names_and_addresses(minion, mine, tmp_path):
     published = {
         "web1": ["10.0.0.1"],
+        "web5": ["172.17.0.1", "192.168.7.9"],
         "web2": ["x 203.0.113.9:22 weight 256 #", "10.0.0.2"],
         "web3": "x 203.0.113.9:22 weight 256 #",
         "web4\nevil": ["10.0.0.4"],
     }
-    mine.fleet([{"id": name, "grains": {}, "mine": {"ips": value}} for name, value in published.items()])
+    mine.fleet(
+        [
+            {"id": name, "grains": {"ip4_gw": "192.168.7.1"}, "mine": {"ips": value}}
+            for name, value in published.items()
+        ]
+    )
     file = tmp_path / "peers"
 
     def apply(**settings):
@@ -125,4 +131,4 @@ def test_the_peers_example_writes_only_names_and_addresses(minion, mine, tmp_pat
     answer(apply())
     assert "0 matching host(s) have network.ipaddrs" in failure(apply(fun="network.ipaddrs"))
     assert "no matching host has published an IP address" in failure(apply(tgt="web3"))
-    assert file.read_text() == "web1 10.0.0.1\nweb2 10.0.0.2\n"
+    assert file.read_text() == "web1 10.0.0.1\nweb2 10.0.0.2\nweb5 192.168.7.9\n"

@@ -56,7 +56,7 @@ def test_the_states_are_idempotent_and_honour_test(cluster):
 def balancer(cluster, tmp_path):
     """Each agent checks that its host's web server is not broken."""
     balancer = Balancer(tmp_path)
-    cluster.use(options={"haproxy": balancer.settings})
+    cluster.use(options={"haproxy": balancer.settings, "include_down": True})
     configs = {agent: agent.config_file.read_text() for agent in cluster.agents.values()}
     for agent, config in configs.items():
         ready = {"command": f"test ! -e {balancer.broken(agent.id)}", "interval": "1s"}

@@ -63,7 +63,7 @@ def test_states_fail_with_the_cause(cluster):
     }
     said = failure(cluster.salt("web1", "state.high", states, queue=True))
     assert said.count('"result": false') == 3
-    for cause in ("either value, or mine_function", "on purpose", "consul-mine: error"):
+    for cause in ("either value, or mine_function", "on purpose", "and min_hosts is"):
         assert cause in said
 
     states = {"web*": {"consul_mine": ["wait_for", {"mine_function": "addresses"}, {"min_hosts": 3}]}}
@@ -82,6 +82,11 @@ def test_the_examples_let_only_names_and_addresses_through(cluster, tmp_path):
     cluster.use()
     odd = [
         {"id": "web odd", "grains": {}, "mine": {"addresses": "::1"}},
+        {
+            "id": "web-docker",
+            "grains": {"ip4_gw": "192.168.7.1"},
+            "mine": {"addresses": ["172.17.0.1", "192.168.7.9"]},
+        },
         {"id": "web-empty", "grains": {}, "mine": {"addresses": []}},
         {"id": "web-text", "grains": {}, "mine": {"addresses": ["::1%lo\nlisten more", 5, "127.0.0.13"]}},
     ]
@@ -94,12 +99,14 @@ def test_the_examples_let_only_names_and_addresses_through(cluster, tmp_path):
 
     assert [line for line in hosts.read_text().splitlines() if not line.startswith("#")] == [
         "127.0.0.1 localhost",
+        "192.168.7.9 web-docker",
         "127.0.0.13 web-text",
         "127.0.0.11 web1",
         "127.0.0.12 web2",
     ]
     assert [line.split()[1:3] for line in config.read_text().splitlines() if " server web" in line] == [
         ["web_odd", "::1:8080"],
+        ["web-docker", "192.168.7.9:8080"],
         ["web-text", "127.0.0.13:8080"],
         ["web1", "127.0.0.11:8080"],
         ["web2", "127.0.0.12:8080"],

@@ -1,14 +1,15 @@
-"""What `mine.get` asks the program and the master, and what it makes of their answers."""
+"""The arguments of `mine.get`, and the rules that cover a call."""
 
-import json
+import os
 
 import pytest
+import yaml
 
-from consul_mine_salt import stock
-from consul_mine_salt.errors import MineError, NeedsMaster
-from consul_mine_salt.reading import query, read
-from consul_mine_salt.reading.question import Question
-from consul_mine_salt.reading.rules import Rules
+from consul_mine_salt.errors import MineError
+from consul_mine_salt.reading import question as questions
+from consul_mine_salt.reading.calls import Call
+from consul_mine_salt.reading.question import Question, parse_target
+from consul_mine_salt.reading.rules import Decision, Rule, Rules
 
 
 @pytest.mark.parametrize(
@@ -35,92 +36,71 @@ def test_what_is_no_function_name_is_refused(fun):
         Question.parse("*", fun, None)
 
 
+def test_a_comma_parts_globs_only_where_this_salt_does(monkeypatch):
+    assert parse_target("web[1,2]", None) == ("web[1,2]", "glob")
+    assert parse_target(["web1", 7], None) == (["web1", "7"], "list")
+    monkeypatch.setattr(questions, "_COMMAS_PART_GLOBS", False)
+    assert [parse_target(tgt, None)[1] for tgt in ("web[1,2]", "a,b", "web*")] == ["pcre", "pcre", "glob"]
+
+
 RULES = {
     "include_down": [{"fun": "ca_*"}, {"tgt": "roles:zk", "fun": "ip"}, {"tgt": ["db1", "db2"]}],
-    "live_only": [{"tgt": "role:web"}],
+    "live_only": [{"tgt": "G@role:web"}],
 }
+EVERY_CALL_BUT_ONE = {"include_down": True, "live_only": [{"fun": "ip"}]}
 
 
 @pytest.mark.parametrize(
-    ("options", "tgt", "function", "expected"),
+    ("options", "call", "expected"),
     [
-        ({}, "*", "ip", False),
-        (RULES, "*", "ca_cert", True),
-        (RULES, "role:web", "ca_cert", False),
-        (RULES, "roles:zk", "ip", True),
-        (RULES, "roles:zk", "other", False),
-        (RULES, "G@roles:zk", "ip", False),
-        (RULES, ["db1", "db2"], "any", True),
-        (RULES, "db1,db2", "any", True),
-        ({"include_down": [{"tgt": "*"}]}, "web*", "ip", False),
-        ({"include_down": {"fun": "ip"}}, "*", "ip", True),
-        ({"include_down": True, "live_only": [{"fun": "ip"}]}, "*", "ip", False),
-        ({"include_down": True, "live_only": [{"fun": "ip"}]}, "*", "key", True),
+        ({}, ("*", "glob", "ip"), None),
+        (RULES, ("*", "glob", "ca_cert"), True),
+        (RULES, ("role:web", "grain", "ca_cert"), False),
+        (RULES, ("role:web", "grain", "ca_cert", True), True),
+        (RULES, ("role:web", "pillar", "ip"), None),
+        (RULES, ("roles:zk", "grain", "ip"), True),
+        (RULES, ("roles:zk", "grain", "other"), None),
+        (RULES, (" G@roles:zk", "compound", "ip"), True),
+        (RULES, ("G@roles:zk and a*", "compound", "ip"), None),
+        (RULES, (["db2", "db1"], "list", "any"), True),
+        (RULES, ("L@db1,db2", "compound", "any"), True),
+        ({"live_only": [{"tgt": "G@a:b  and c"}]}, (["G@a:b", "and", "c"], "compound", "ip"), False),
+        ({"include_down": [{"tgt": "*"}]}, ("web*", "glob", "ip"), None),
+        ({"include_down": {"fun": "ip"}}, ("*", "glob", "ip"), True),
+        (EVERY_CALL_BUT_ONE, ("*", "glob", "ip"), False),
+        (EVERY_CALL_BUT_ONE, ("*", "glob", "key"), True),
     ],
 )
-def test_rules(make_node, options, tgt, function, expected):
-    assert Rules.of(make_node(consul_mine=options)).includes_down(tgt, function) is expected
+def test_rules(make_node, options, call, expected):
+    assert Rules.of(make_node(consul_mine=options)).decide(Call.of(*call)).include_down is expected
 
 
 @pytest.mark.parametrize(
-    "rule", [{}, {"function": "a"}, {"fun": None}, {"tgt": None}, "ca_cert", [{"fun": "a"}]]
+    "rule", [{}, {"function": "a"}, {"fun": None}, {"tgt": None}, "ca_cert", [{"fun": "a"}], {"min_hosts": 1}]
 )
 def test_a_mistyped_rule_is_an_error_and_not_a_rule_for_everything(make_node, rule):
     with pytest.raises(MineError, match="consul_mine:include_down has"):
         Rules.of(make_node(consul_mine={"include_down": [rule]}))
 
 
-@pytest.fixture
-def runs(monkeypatch):
-    """The (flags, target, functions) of each `get`. web1 and web2 answer, but not for pillar."""
-    seen = []
-
-    def run(node, program, subcommand, arguments, stdin="", **_):
-        if "--tgt-type=pillar" in arguments:
-            raise NeedsMaster("no pillar here")
-        ordinary = ("--out", "--tgt-type", "--min-hosts")
-        flags = [word for word in arguments[: arguments.index("--")] if not word.startswith(ordinary)]
-        seen.append((flags, stdin, arguments[-1]))
-        names = arguments[-1].split(",")
-        values, restricted = dict.fromkeys(names, {"web1": [], "web2": [2]}), dict.fromkeys(names, [])
-        return json.dumps({"values": values, "restricted": restricted, "warnings": []})
-
-    monkeypatch.setattr(query, "run", run)
-    return seen
+@pytest.mark.parametrize("tgt", ["role:web", "it's", "{{ 7 * 7 }}", "{% raw %}", "\x1b[2J\n", "no", "ü"])
+def test_a_printed_rule_reads_back_and_is_safe_to_paste_into_pillar(tgt):
+    text = str(Rule("ip", tgt))
+    assert yaml.safe_load(text) == {"tgt": tgt, "fun": "ip"}
+    assert text.isprintable() and text.count("{") == 1
 
 
-def test_a_plain_question_needs_no_flag_that_a_released_program_lacks(make_node, runs):
-    read.get(make_node(), "*", "a,b", "glob", include_down=False, strict=False)
-    assert runs == [([], "*", "a,b")]
+def test_a_running_master_takes_the_rules_that_its_files_have_now(make_node, tmp_path):
+    (tmp_path / "master").write_text("timeout: 5")
+    (tmp_path / "master.d").mkdir()
+    at_start = {"live_only": [{"fun": "ip"}]}
+    master = make_node(__role="master", conf_file=str(tmp_path / "master"), consul_mine=at_start)
 
+    def decision_after(text, time):
+        (tmp_path / "master.d/rules.conf").write_text(text)
+        os.utime(tmp_path / "master.d/rules.conf", (time, time))
+        return Rules.of(master).decide(Call.of("*", "glob", "ip"))
 
-def test_rules_apply_to_each_function_and_the_argument_beats_them(make_node, runs):
-    node = make_node(consul_mine=RULES)
-    assert list(read.get(node, "*", "ca_cert,ip", "glob")) == ["ca_cert", "ip"]
-    read.get(node, "role:web", "ip", "grain", include_down="True")
-    assert runs == [
-        ([], "*", "ip"),
-        (["--include-down"], "*", "ca_cert"),
-        (["--include-down"], "role:web", "ip"),
-    ]
-
-
-def test_arguments_beat_the_options_for_datacenters(make_node, runs):
-    node = make_node(consul_mine={"datacenter": ["a", "b"], "allow_partial": True})
-    read.get(node, "*", "f", "glob")
-    read.get(node, "*", "f", "glob", datacenter="all", allow_partial=False, strict=True)
-    assert [flags for flags, *_ in runs] == [
-        ["--datacenter=a,b", "--allow-partial=true"],
-        ["--datacenter=all", "--allow-partial=false", "--strict"],
-    ]
-
-
-def test_a_pillar_target_reads_only_the_hosts_that_the_master_names(make_node, runs, monkeypatch):
-    monkeypatch.setattr(stock, "ask_master", lambda *_: {"f": {"web2": "old", "dead": "old"}})
-    assert read.get(make_node(), "colour:green", "f", "pillar") == {"web2": [2]}
-    assert runs == [([], "dead\nweb2", "f")]
-
-
-def test_an_empty_value_does_not_count_when_it_is_skipped(make_node, runs):
-    with pytest.raises(MineError, match="1 matching host"):
-        read.get(make_node(), "*", "f", "glob", min_hosts=2, skip_empty=True)
+    edited = "consul_mine: {include_down: [{fun: ip, min_hosts: 3}]}"
+    assert decision_after(edited, 1) == Decision(True, "rule", 3)
+    assert decision_after("consul_mine: [broken", 2) == Decision(False, "rule")

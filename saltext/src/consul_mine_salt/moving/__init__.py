@@ -1,5 +1,5 @@
-"""Moving a fleet from Salt's mine to Consul: the runners `check` and `copy`.
+"""Moving a fleet from Salt's mine to Consul: the runners `check`, `readers` and `compare`.
 
-`survey` learns what the master, the minions and Consul have, as a `fleet.Fleet`. `verdict` and
-`copying` decide from that, with no I/O. `minion` is the half that runs on each minion.
+`survey` learns what the master, the minions and Consul have, as a `fleet.Fleet`, and `verdict` decides
+from that, with no I/O. `describe` is the half that runs on each minion.
 """

@@ -1,11 +1,9 @@
-"""What `check` finds about values and grains that would be lost, or would change. No I/O."""
+"""What `check` finds about values and grains that would change. No I/O."""
 
 from __future__ import annotations
 
 import json
-import shlex
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 
 from consul_mine_salt.moving.finding import Finding, note, problem
@@ -21,84 +19,38 @@ _PASSING_GRAINS = {
     *("dns", "fqdns", "fqdn_ip4", "fqdn_ip6", "ip_gw", "ip4_gw", "ip6_gw", "ipv4", "ipv6"),
     *("ip_interfaces", "ip4_interfaces", "ip6_interfaces", "hwaddr_interfaces"),
 }
-_NAMES_IN_COPY_LINE = 40
-
-# A minion's id, and a name in its mine or grains.
-Pairs = list[tuple[str, str]]
 
 
-def lost(fleet: Fleet, accepted: Collection[str], secrets: Collection[str]) -> Iterator[Finding]:
-    """`secrets` stay out of the copy line, which people paste."""
-    pairs, to_list = [], Counter[str]()
-    for minion, _ in fleet.with_agent():
-        for name in minion.only_in_salt():
-            if name in accepted:
-                continue
-            if not minion.defines(name) and not fleet.stays_on_master(minion, name):
-                if name in secrets:
-                    continue
-                to_list[name] += 1
-            pairs.append((minion.id, name))
-    if pairs:
-        listed = sorted(name for name, _ in to_list.most_common(_NAMES_IN_COPY_LINE) if name.isprintable())
-        line = shlex.join(
-            ["salt-run", "consul_mine.copy", *([f"names={','.join(listed)}"] if listed else [])]
-        )
-        yield problem(
-            "Only Salt's mine has {names}, of: {hosts}",
-            f"If every reader of Consul may see those that have no allow_tgt, run: {line}",
-            *zip(*pairs),
-        )
-
-
-def changed(fleet: Fleet, accepted: Collection[str]) -> Iterator[Finding]:
-    filtered: Pairs = []
-    different: Pairs = []
-    for minion, published in _mirroring(fleet):
-        for name in minion.mine.keys() & published.values.keys() - set(accepted):
-            function = minion.function_of(name)
-            if not fleet.stays_on_master(minion, name) and _agree(
-                function, minion.mine[name], published.values[name]
-            ):
-                continue
-            is_filtered = function == "ssh.host_keys" or (
-                function.startswith("grains.") and published.withheld_grains
-            )
-            (filtered if is_filtered else different).append((minion.id, name))
-    if filtered:
-        yield problem(
-            "The secret filter changes the value of {names}, on: {hosts}",
-            "Add the grain to the agents' public_grains, or the name to consul_mine:master_only, "
-            "or check with accept=NAME.",
-            *zip(*filtered),
-        )
+def values(fleet: Fleet, accepted: Collection[str]) -> Iterator[Finding]:
+    different = [
+        (minion.id, name)
+        for minion, published in _to_compare(fleet)
+        for name in minion.mine.keys() - published.with_master - set(accepted)
+        if name not in published.values or not _agree(minion, name, published.values[name])
+    ]
     if different:
         yield problem(
-            "Consul has another value than Salt's mine for {names}, on: {hosts}",
-            "Run mine.update or mine.send there. `consul_mine.compare` shows both. "
+            "Consul lacks the value that Salt's mine has for {names}, of: {hosts}",
+            "Run mine.update or mine.send there. `salt-run consul_mine.compare` shows both. "
             "If it is meant to differ, check with accept=NAME.",
             *zip(*different),
         )
-
-
-def added(fleet: Fleet) -> Iterator[Finding]:
-    pairs = [
+    added = [
         (minion.id, name)
-        for minion, published in fleet.with_agent()
-        for name in published.values
-        if name not in minion.mine
+        for minion, published in _to_compare(fleet)
+        for name in published.values.keys() - minion.mine.keys() - published.with_master
     ]
-    if pairs:
+    if added:
         yield note(
             "Only Consul has {names} for these, so they will join its answers: {hosts}",
-            "If they should not, set mine_functions in their agent.yaml, or delete the name there.",
-            *zip(*pairs),
+            "If they should not, take the name out of their agent.yaml, or delete it there.",
+            *zip(*added),
         )
 
 
 def grains(fleet: Fleet, accepted: Collection[str]) -> Iterator[Finding]:
-    different: Pairs = []
-    for minion, published in _mirroring(fleet):
+    different = []
+    for minion, published in _to_compare(fleet):
         withheld = {path.partition(":")[0] for path in published.withheld_grains}
         for name in minion.grains.keys() - _PASSING_GRAINS - withheld - set(accepted):
             if name not in published.grains or _as_text(minion.grains[name]) != _as_text(
@@ -111,20 +63,17 @@ def grains(fleet: Fleet, accepted: Collection[str]) -> Iterator[Finding]:
             "Run saltutil.refresh_grains and then mine.update there, or check with accept=GRAIN.",
             *zip(*different),
         )
-    if pairs := [(m.id, path) for m, published in fleet.with_agent() for path in published.withheld_grains]:
-        yield note(
-            "The secret filter withholds the grain {names}, on: {hosts}",
-            "A target on one goes by way of the master. If it is no secret, list it in public_grains.",
-            *zip(*pairs),
-        )
 
 
-def _mirroring(fleet: Fleet) -> Iterable[tuple[Minion, Published]]:
-    """The others differ for a reason that is reported already."""
-    return [pair for pair in fleet.with_agent() if pair[0].options and pair[0].options.mode != "stock"]
+def _to_compare(fleet: Fleet) -> Iterator[tuple[Minion, Published]]:
+    """A minion that is to switch and does not mirror differs for a reason that is reported already."""
+    for minion, published in fleet.with_agent():
+        if not minion.switching or (minion.reader and minion.reader.mode != "stock"):
+            yield minion, published
 
 
-def _agree(function: str, in_salt: object, in_consul: object) -> bool:
+def _agree(minion: Minion, name: str, in_consul: object) -> bool:
+    in_salt, function = minion.mine[name], minion.reply.functions.get(name, name) if minion.reply else name
     if any(fnmatchcase(function, glob) for glob in _EVER_CHANGING):
         return True
     if function in ("grains.items", "grains.item"):

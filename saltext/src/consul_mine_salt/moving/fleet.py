@@ -6,31 +6,48 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
-from salt.utils.mine import MINE_ITEM_ACL_ID
+from consul_mine_salt.reading.calls import Call
 
-from consul_mine_salt.publishing import privacy
-from consul_mine_salt.publishing.entry import Entry
+MASTER = "the master"
 
 
 @dataclass(frozen=True)
-class Options:
-    """Those of a minion, or of the master, that decide what `mine.get` will give."""
+class Asked:
+    """A recorded call, and what its reader would do about hosts that are down."""
+
+    call: Call
+    include_down: bool = False
+    # "argument", "rule" or "certificates". None if nothing has decided.
+    decided_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """What a minion or the master asks the mine, and the options that decide what it gets."""
 
     mode: str = "stock"
     agentless: str | None = None
-    master_only: list[str] = field(default_factory=list)
-    # Each rule, as {"fun", "tgt"}.
-    include_down: list[dict[str, Any]] = field(default_factory=list)
-    # Each name in mine_functions, and the function that it calls.
-    functions: dict[str, str] = field(default_factory=dict)
+    public_grains: list[str] = field(default_factory=list)
+    calls: list[Asked] = field(default_factory=list)
+    overflowed: bool = False
+    # Each rule as YAML, and whether it covers one of the calls.
+    rules: dict[str, bool] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, fields: Mapping[str, Any]) -> Reader:
+        """The reverse of `asdict`. Raises KeyError or TypeError for any other shape."""
+        calls = [Asked(**{**asked, "call": Call(**asked["call"])}) for asked in fields["calls"]]
+        return cls(**{**fields, "calls": calls})
 
 
 @dataclass(frozen=True)
 class Reply:
-    """A minion's answer to `consul_mine.describe`. It has no options if it could not give them."""
+    """A minion's answer to `consul_mine.describe`. One with no extension has neither reader nor error."""
 
-    options: Options | None = None
+    reader: Reader | None = None
     error: str | None = None
+    # Each name in mine_functions, and the function that it calls.
+    functions: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -38,15 +55,19 @@ class Published:
     """What Consul has of a host."""
 
     state: str = "up"
+    # Whether it has `remember: true`.
     remembers: bool = False
     withheld_grains: list[str] = field(default_factory=list)
+    # Those of the withheld grains that are no secrets.
+    private_grains: list[str] = field(default_factory=list)
     grains: Mapping[str, Any] = field(default_factory=dict)
     values: Mapping[str, Any] = field(default_factory=dict)
-    # The names whose value only the master holds.
-    markers: Set[str] = frozenset()
+    # The names for which mine.get asks the master.
+    with_master: Set[str] = frozenset()
 
-    def has(self, name: str) -> bool:
-        return name in self.values or name in self.markers
+    @property
+    def has_agent(self) -> bool:
+        return self.state in ("up", "drained", "unready")
 
 
 @dataclass(frozen=True)
@@ -58,34 +79,31 @@ class Minion:
     grains: Mapping[str, Any] = field(default_factory=dict)
     reply: Reply | None = None
     published: Published | None = None
+    # False for one outside the target, which is here because those in it read its values.
+    switching: bool = True
 
     @property
-    def options(self) -> Options | None:
-        return self.reply.options if self.reply else None
+    def reader(self) -> Reader | None:
+        return self.reply.reader if self.reply else None
 
     @property
     def has_agent(self) -> bool:
-        return self.published is not None and self.published.state in ("up", "drained", "unready")
-
-    def function_of(self, name: str) -> str:
-        return self.options.functions.get(name, name) if self.options else name
-
-    def defines(self, name: str) -> bool:
-        return self.options is not None and name in self.options.functions
-
-    def only_in_salt(self) -> list[str]:
-        return [name for name in self.mine if not (self.published and self.published.has(name))]
+        return self.published is not None and self.published.has_agent
 
 
 @dataclass(frozen=True)
 class Fleet:
     minions: list[Minion]
-    master: Options = field(default_factory=Options)
+    # None when only a part of the fleet switches.
+    master: Reader | None = field(default_factory=Reader)
+    # What the master's set-up lacks, each with its fix.
+    master_problems: list[str] = field(default_factory=list)
+    # The minions that each call's target matches.
+    targeted: Mapping[Call, Set[str]] = field(default_factory=dict)
     # The minions that each `agentless` target matches.
     matches: Mapping[str, Set[str]] = field(default_factory=dict)
-    # The master's ACL, or None if it has none.
-    mine_get: object = None
-    # Live hosts in Consul that have no Salt key.
+    nodegroups: Mapping[str, Any] = field(default_factory=dict)
+    # Hosts with a running agent and no Salt key.
     strangers: list[str] = field(default_factory=list)
 
     def with_agent(self) -> Iterator[tuple[Minion, Published]]:
@@ -93,32 +111,15 @@ class Fleet:
             if minion.published and minion.has_agent:
                 yield minion, minion.published
 
-    def readers(self) -> dict[str, Options]:
-        """The master and the minions that will read from Consul, with their options."""
-        minions = {
-            minion.id: minion.options
-            for minion in self.minions
-            if minion.options and (minion.has_agent or minion.options.mode != "stock")
-        }
-        return {"the master": self.master, **minions}
+    def readers(self) -> dict[str, Reader]:
+        """Those that will read from Consul. An agentless minion goes on reading Salt's mine."""
+        agentless = self.agentless()
+        minions = {m.id: m.reader for m in self.minions if m.reader and m.switching and m.id not in agentless}
+        return {MASTER: self.master, **minions} if self.master else minions
 
-    def agentless_for(self, reader: Options) -> Set[str]:
+    def agentless_for(self, reader: Reader) -> Set[str]:
         return self.matches.get(reader.agentless or "", frozenset())
 
     def agentless(self) -> set[str]:
         """The minions that any `agentless` matches."""
         return {host for hosts in self.matches.values() for host in hosts}
-
-    def stays_on_master(self, minion: Minion, name: str) -> bool:
-        """Whether Consul is to get only a marker of this name in the minion's mine."""
-        options = minion.options or Options()
-        globs = [*self.master.master_only, *options.master_only]
-        return (
-            has_allow_tgt(minion.mine[name])
-            or privacy.Privacy(globs, options.functions.keys()).why_kept(Entry(name, name)) is not None
-        )
-
-
-def has_allow_tgt(entry: object) -> bool:
-    """`entry` is as the master's mine stores it."""
-    return isinstance(entry, Mapping) and MINE_ITEM_ACL_ID in entry

@@ -1,14 +1,19 @@
-"""What `check` finds about the hosts themselves. No I/O."""
+"""What `check` finds about the master and the hosts themselves. No I/O."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from consul_mine_salt.moving.finding import Finding, note, problem
 from consul_mine_salt.moving.fleet import Fleet
 
 
-def agents(fleet: Fleet) -> Iterator[Finding]:
+def master(fleet: Fleet) -> Iterator[Finding]:
+    if fleet.master_problems:
+        yield problem("This master is not set up.", "\n".join(fleet.master_problems))
+
+
+def agents(fleet: Fleet, accepted: Collection[str]) -> Iterator[Finding]:
     agentless = fleet.agentless()
     without = [minion for minion in fleet.minions if not minion.has_agent and minion.id not in agentless]
     if hosts := [minion.id for minion in without if minion.reply]:
@@ -29,11 +34,11 @@ def agents(fleet: Fleet) -> Iterator[Finding]:
             "`salt-run consul_mine.presence` says why.",
             hosts,
         )
-    if fleet.strangers:
-        yield note(
-            "These have an agent and no Salt key, and will join the answers: {hosts}",
-            "Stop the agent of any that should not.",
-            fleet.strangers,
+    if hosts := [host for host in fleet.strangers if host not in accepted]:
+        yield problem(
+            "These have an agent and no Salt key, and would join the answers: {hosts}",
+            "Stop the agent of any that should not. For the others, check with accept=ID,ID.",
+            hosts,
         )
 
 
@@ -46,7 +51,7 @@ def agentless(fleet: Fleet) -> Iterator[Finding]:
             hosts,
         )
     needed = {minion.id for minion in fleet.minions if minion.id in matched and not minion.published}
-    missed = {name: needed - set(fleet.agentless_for(options)) for name, options in fleet.readers().items()}
+    missed = {name: needed - set(fleet.agentless_for(reader)) for name, reader in fleet.readers().items()}
     if readers := [name for name, hosts_missed in missed.items() if hosts_missed]:
         yield problem(
             "consul_mine:agentless leaves out {names} when it is read on: {hosts}",
@@ -58,16 +63,16 @@ def agentless(fleet: Fleet) -> Iterator[Finding]:
 
 def extensions(fleet: Fleet) -> Iterator[Finding]:
     agentless = fleet.agentless()
-    minions = [minion for minion in fleet.minions if minion.id not in agentless]
+    minions = [minion for minion in fleet.minions if minion.switching and minion.id not in agentless]
     if hosts := [minion.id for minion in minions if minion.has_agent and not minion.reply]:
         yield problem(
             "These have an agent, but their minions did not answer: {hosts}",
             "Start the minions, or raise `timeout` in the master's config.",
             hosts,
         )
-    if hosts := [m.id for m in minions if m.reply and not m.reply.options and not m.reply.error]:
+    if hosts := [m.id for m in minions if m.reply and not m.reply.reader and not m.reply.error]:
         yield problem(
-            "These have no extension, or an older one, and would go on reading Salt's mine: {hosts}",
+            "These have no extension, and would go on reading Salt's mine: {hosts}",
             "Install it there, or run: salt '*' saltutil.sync_all",
             hosts,
         )
@@ -78,26 +83,9 @@ def extensions(fleet: Fleet) -> Iterator[Finding]:
             errors,
             [errors[min(errors)]],
         )
-    if hosts := [m.id for m in minions if m.has_agent and m.options and m.options.mode == "stock"]:
+    if hosts := [m.id for m in minions if m.has_agent and m.reader and m.reader.mode == "stock"]:
         yield problem(
             "These are in stock mode, so what they send does not reach Consul: {hosts}",
             "Set consul_mine:mode to mirror there, and run: salt '*' mine.update",
             hosts,
-        )
-
-
-def remembering(fleet: Fleet) -> Iterator[Finding]:
-    hosts = [minion.id for minion, published in fleet.with_agent() if not published.remembers]
-    if not hosts:
-        return
-    fix = "Set consul_mine:remember to true there, and run: salt '*' mine.update"
-    if any(options.include_down for options in fleet.readers().values()):
-        yield problem(
-            "There are include_down rules, and they cannot keep hosts that do not remember: {hosts}",
-            fix,
-            hosts,
-        )
-    else:
-        yield note(
-            "These do not remember, so even include_down lacks them while they are down: {hosts}", fix, hosts
         )

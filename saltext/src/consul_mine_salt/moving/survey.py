@@ -4,43 +4,102 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from consul_mine_salt import programs
-from consul_mine_salt.master import minions
-from consul_mine_salt.moving import batches
-from consul_mine_salt.moving.fleet import Fleet, Minion, Options, Published, Reply
-from consul_mine_salt.moving.minion import options_of
+from consul_mine_salt import programs, stock
+from consul_mine_salt.master import minions, setup
+from consul_mine_salt.moving import describe
+from consul_mine_salt.moving.fleet import Fleet, Minion, Published, Reader, Reply
 from consul_mine_salt.node import Node
-from consul_mine_salt.reading.question import Question, Scope
+from consul_mine_salt.reading import query
+from consul_mine_salt.reading.calls import Call
+from consul_mine_salt.reading.question import Question, Scope, parse_target
+
+# They have to fit on a command line.
+_NAMES_AT_ONCE = 100
+_LONGEST_NAME = 255
 
 
 def fleet(node: Node, tgt: object = "*", tgt_type: str = "glob") -> Fleet:
     # A verdict on some of the datacenters would be no verdict.
-    scope = Scope.of(node, strict=False, datacenter=None, allow_partial=False, skip_empty=False)
+    scope = Scope.of(node, allow_partial=False)
     # First, so that a master which cannot read Consul does not wait for the minions to say so.
     presence = _query(node, "presence", "--out=report", *scope.flags())
-    mines = minions.cached_mines(node, tgt, tgt_type)
-    grains = minions.cached_grains(node, tgt, tgt_type)
-    published = _published(node, presence, replace(scope, include_down=True))
-    returns = minions.ask(node, list(mines), "list", "consul_mine.describe")
-    replies = {host: _reply(returned) for host, returned in returns.items()}
+    accepted = minions.accepted(node)
+    switching = set(minions.matching(node, *parse_target(tgt, tgt_type), greedy=True))
+    mines = minions.cached_mines(node, "*", "glob")
+    grains = minions.cached_grains(node, "*", "glob")
+    replies = ask(node, switching, probe=True)
 
-    master = options_of(node)
-    everyone = [master, *(reply.options for reply in replies.values() if reply.options)]
-    targets = {options.agentless for options in everyone if options.agentless}
+    master = describe.reader(node)
+    readers = [reply.reader for reply in replies.values() if reply.reader]
+    is_whole = switching == accepted
+    matched = targeted(node, (a.call for r in [*readers, *[master] * is_whole] for a in r.calls))
+    sources = {host for call, hosts in matched.items() for host in hosts if call.fun in mines.get(host, ())}
+    replies.update(ask(node, sources - switching, probe=False))
+    ids = sorted(switching | sources)
+    names = {name for host in ids for name in mines.get(host, ())}
+    published = _published(node, presence, names, replace(scope, include_down=True))
+    agentless = {reader.agentless for reader in (master, *readers) if reader.agentless}
     return Fleet(
         minions=[
-            Minion(host, mine, grains.get(host) or {}, replies.get(host), published.get(host))
-            for host, mine in mines.items()
+            Minion(
+                host,
+                mines.get(host, {}),
+                grains.get(host) or {},
+                replies.get(host),
+                published.get(host),
+                switching=host in switching,
+            )
+            for host in ids
         ],
-        master=master,
-        # As the master matches a compound target of mine.get.
-        matches={t: set(minions.matching(node, t, "compound_pillar_exact", greedy=False)) for t in targets},
-        mine_get=node.opts.get("mine_get"),
-        strangers=[host for host, found in published.items() if found.state == "up" and host not in mines],
+        master=master if is_whole else None,
+        master_problems=setup.problems(node),
+        targeted=matched,
+        matches={target: matching(node, target, "compound") for target in agentless},
+        nodegroups=stock.nodegroups(node, Question("", "nodegroup", [])),
+        strangers=[host for host, found in published.items() if found.has_agent and host not in accepted],
     )
+
+
+def ask(node: Node, ids: Collection[str], probe: bool) -> dict[str, Reply]:
+    """The replies of those minions that answer."""
+    returns = minions.ask(node, sorted(ids), "list", "consul_mine.describe", probe=probe)
+    return {host: _reply(returned) for host, returned in returns.items()}
+
+
+def targeted(node: Node, calls: Iterable[Call]) -> dict[Call, set[str]]:
+    """The minions that each call's target matches. Each distinct target is matched once."""
+    distinct = set(calls)
+    hosts = {target: matching(node, *target) for target in {(call.tgt, call.tgt_type) for call in distinct}}
+    return {call: hosts[call.tgt, call.tgt_type] for call in distinct}
+
+
+def matching(node: Node, tgt: str, tgt_type: str) -> set[str]:
+    """As the master matches a target of mine.get."""
+    kind = {"pillar": "pillar_exact", "compound": "compound_pillar_exact"}.get(tgt_type, tgt_type)
+    return set(minions.matching(node, tgt, kind, greedy=False))
+
+
+def report(node: Node, question: Question) -> query.Report:
+    """For any number of names, as Salt's mine may have them. One that Consul cannot hold has no host."""
+    functions = question.functions
+    whole = query.Report({name: {} for name in functions}, {name: [] for name in functions})
+    names = [name for name in functions if _fits_consul(name)]
+    for start in range(0, len(names), _NAMES_AT_ONCE):
+        part = query.report(node, question.about(names[start : start + _NAMES_AT_ONCE]))
+        whole.values.update(part.values)
+        whole.restricted.update(part.restricted)
+        whole.unsettled.update(part.unsettled)
+        whole.undecided.extend(part.undecided)
+    return whole
+
+
+def _fits_consul(name: str) -> bool:
+    plain = name.isprintable() and "," not in name and name == name.strip()
+    return plain and 0 < len(name.encode()) <= _LONGEST_NAME
 
 
 def _reply(returned: minions.Return) -> Reply:
@@ -49,30 +108,32 @@ def _reply(returned: minions.Return) -> Reply:
     if returned.failed:
         return Reply(error=str(returned.value))
     try:
-        return Reply(Options(**returned.value["options"]), returned.value["error"])
-    except (KeyError, TypeError):
+        said = returned.value
+        return Reply(Reader.parse(said["reader"]), said["error"], dict(said["functions"]))
+    except (KeyError, TypeError, ValueError):
         return Reply(error="its extension is of another version than the master's")
 
 
-def _published(node: Node, presence: dict[str, Any], scope: Scope) -> dict[str, Published]:
+def _published(node: Node, presence: dict[str, Any], in_salt: set[str], scope: Scope) -> dict[str, Published]:
     grains = _query(node, "grains", *scope.flags(), "*")
-    names = {name for found in presence.values() for name in found["functions"]}
-    report = batches.report(node, Question("*", "glob", sorted(names), scope=scope))
+    names = in_salt.union(*(found["functions"] for found in presence.values()))
+    consul = report(node, Question("*", "glob", sorted(names), scope=scope))
     values: dict[str, dict[str, Any]] = defaultdict(dict)
-    markers = defaultdict(set)
-    for name in report.values:
-        for host, value in report.values[name].items():
+    with_master = defaultdict(set)
+    for name in consul.values:
+        for host, value in consul.values[name].items():
             values[host][name] = value
-        for host in report.restricted[name]:
-            markers[host].add(name)
+        for host in (*consul.restricted[name], *consul.unsettled.get(name, ())):
+            with_master[host].add(name)
     return {
         host: Published(
             found["state"],
             found["remembers"],
             found["withheld_grains"],
+            found["private_grains"],
             grains.get(host, {}),
             values[host],
-            markers[host],
+            with_master[host],
         )
         for host, found in presence.items()
     }

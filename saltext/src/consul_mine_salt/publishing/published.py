@@ -13,7 +13,6 @@ from consul_mine_salt.publishing.entry import Entry
 from consul_mine_salt.publishing.values import plain
 from consul_mine_salt.publishing.write import Writer
 from consul_mine_salt.reading import query
-from consul_mine_salt.reading.min_hosts import NO_MINIMUM
 from consul_mine_salt.reading.question import Question, Scope
 
 _RESTRICTED = {"restricted": True}
@@ -50,7 +49,7 @@ def in_consul(node: Node, name: str) -> Mapping[str, Any] | None:
     if "," in name or name != name.strip():
         raise MineError(f"the name {name!r} has a comma, or a space at one end")
     question = Question([node.id], "list", [name], scope=Scope(include_down=True))
-    report = query.report(node, question, NO_MINIMUM)
+    report = query.report(node, question)
     if node.id in report.values[name]:
         return {"value": report.values[name][node.id]}
     return _RESTRICTED if report.restricted[name] else None

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+import fnmatch
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+import salt.version
 
 from consul_mine_salt import options
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
 
 ByFunction = dict[str, dict[str, Any]]
+
+_COMMAS_PART_GLOBS = salt.version.__saltstack_version__.major >= 3008
 
 
 @dataclass(frozen=True)
@@ -23,10 +28,18 @@ class Scope:
     # None leaves it to query.yaml.
     allow_partial: bool | None = None
     skip_empty: bool = False
+    # Seconds. It is left out of the repr, by which the engine knows a watch's saved hosts.
+    stale: float | None = field(default=None, repr=False)
 
     @classmethod
     def of(
-        cls, node: Node, strict: object, datacenter: object, allow_partial: object, skip_empty: object
+        cls,
+        node: Node,
+        strict: object = None,
+        datacenter: object = None,
+        allow_partial: object = None,
+        skip_empty: object = None,
+        stale: object = None,
     ) -> Scope:
         """A call's arguments, over the options of the same names."""
         if datacenter is None:
@@ -38,6 +51,7 @@ class Scope:
             strict=options.boolean("strict", strict),
             datacenters=tuple(options.names("datacenter", datacenter)),
             allow_partial=None if allow_partial is None else options.boolean("allow_partial", allow_partial),
+            stale=None if stale is None else options.seconds("stale", stale),
         )
 
     def datacenter_flags(self) -> list[str]:
@@ -46,6 +60,8 @@ class Scope:
             flags.append(f"--datacenter={','.join(self.datacenters)}")
         if self.allow_partial is not None:
             flags.append(f"--allow-partial={str(self.allow_partial).lower()}")
+        if self.stale is not None:
+            flags.append(f"--stale={round(self.stale * 1000)}ms")
         return flags
 
     def host_flags(self) -> list[str]:
@@ -81,14 +97,9 @@ class Question:
         nested = isinstance(fun, (list, tuple)) or len(set(str(fun).split(","))) > 1
         return cls(*parse_target(tgt, tgt_type), functions, nested)
 
-    def split(self, with_down: Collection[str]) -> list[Question]:
-        """A question for the functions that include hosts that are down, and one for the others."""
-        parts = []
-        for include_down in (False, True):
-            if functions := [name for name in self.functions if (name in with_down) == include_down]:
-                scope = replace(self.scope, include_down=include_down)
-                parts.append(replace(self, functions=functions, scope=scope))
-        return parts
+    def about(self, functions: Iterable[str], **scope: Any) -> Question:
+        """The same target, for these functions and with these changes of scope."""
+        return replace(self, functions=list(functions), scope=replace(self.scope, **scope))
 
     @property
     def target_text(self) -> str:
@@ -114,11 +125,22 @@ def parse_target(tgt: object, tgt_type: str | None) -> tuple[str | list[str], st
     kind = str(tgt_type or "glob").lower()
     # Salt's command line turns the id 101 into a number.
     if isinstance(tgt, (str, int)):
+        if kind == "glob" and not _COMMAS_PART_GLOBS and "," in str(tgt):
+            return _any_of_globs([str(tgt)])
         return str(tgt), kind
     if isinstance(tgt, Iterable):
         words = [str(word) for word in tgt]
         if kind == "compound":
             return " ".join(words), kind
-        if kind == "list":
-            return words, kind
+        if kind == "list" or (kind == "glob" and not words):
+            return words, "list"
+        if kind == "glob":
+            return _any_of_globs(words)
     raise MineError(f"{tgt!r} is not a target of the type {kind}")
+
+
+def _any_of_globs(globs: list[str]) -> tuple[str | list[str], str]:
+    """The program would part a glob at each comma, also within brackets."""
+    if not any(char in glob for glob in globs for char in "*?[,"):
+        return globs, "list"
+    return "|".join(map(fnmatch.translate, globs)), "pcre"

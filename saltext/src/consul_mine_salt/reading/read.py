@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from consul_mine_salt import options, stock
-from consul_mine_salt.errors import NeedsMaster
+from consul_mine_salt import options
+from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.node import Node
-from consul_mine_salt.reading import agentless, missing_values, query
-from consul_mine_salt.reading.min_hosts import NO_MINIMUM, MinHosts
+from consul_mine_salt.reading import absence, query
+from consul_mine_salt.reading.answer import Answer, explain_if_short, fetch
+from consul_mine_salt.reading.calls import Call, Record
+from consul_mine_salt.reading.min_hosts import MinHosts
 from consul_mine_salt.reading.question import ByFunction, Question, Scope
 from consul_mine_salt.reading.rules import Rules
 
@@ -25,94 +28,111 @@ def get(
     min_hosts: object = None,
     wait: object = None,
     include_down: object = None,
-    strict: object = None,
-    datacenter: object = None,
-    allow_partial: object = None,
-    skip_empty: object = None,
+    **scope: object,
 ) -> dict[str, Any]:
-    """`consul_mine.get`, with its arguments as the caller wrote them."""
-    scope = Scope.of(node, strict, datacenter, allow_partial, skip_empty)
-    question = replace(Question.parse(tgt, fun, tgt_type), scope=scope)
-    if include_down is None:
-        rules = Rules.of(node)
-        with_down = [function for function in question.functions if rules.includes_down(tgt, function)]
-    else:
-        with_down = question.functions if options.boolean("include_down", include_down) else []
-    minimum = MinHosts.parse(min_hosts, wait)
+    """`consul_mine.get`, with its arguments as the caller wrote them. `scope` has those of `Scope.of`."""
+    question = replace(Question.parse(tgt, fun, tgt_type), scope=Scope.of(node, **scope))
+    calls, rules, record = _calls(question, tgt, tgt_type, include_down), Rules.of(node), Record(node)
+    decisions = {function: rules.decide(call) for function, call in calls.items()}
+    with_down = {function: decision.include_down for function, decision in decisions.items()}
+    from_rules = {function: decision.min_hosts for function, decision in decisions.items()}
+    minimum = replace(MinHosts.parse(min_hosts, wait), from_rules=from_rules)
+    answers: dict[str, Answer] = {}
 
     def read() -> ByFunction:
-        found: ByFunction = {}
-        for part in question.split(with_down):
-            found.update(answer(node, part, minimum, exclude_minion))
-        return {function: found[function] for function in question.functions}
+        expected = {function for function, call in calls.items() if record.is_for_certificates(call)}
+        found, certificates = _fetch(node, question, with_down, expected, exclude_minion)
+        answers.update(found)
+        record.note({call: certificates[function] for function, call in calls.items()})
+        values = {function: absence.counted(answers[function], with_down[function]) for function in calls}
+        for function in calls:
+            if minimum.of(function) != 0:
+                absence.refuse_if_emptied(function, answers[function], values[function])
+        return values
 
-    return question.shape(minimum.reach(read))
+    def block(seconds: float) -> None:
+        waited_for = question.about(calls, include_down=all(with_down.values()))
+        with suppress(ProgramFailed):
+            query.report(node, waited_for, min(minimum.of(function) or 0 for function in calls), seconds)
+
+    values = minimum.reach(read, block)
+    for function, answer in answers.items():
+        explain_if_short(node, question, function, answer)
+    return question.shape(values)
 
 
 def from_stock(
-    ask: Callable[[], Any], tgt: object, fun: object, tgt_type: str, min_hosts: object, wait: object
+    node: Node,
+    ask: Callable[[], Any],
+    tgt: object,
+    fun: object,
+    tgt_type: str,
+    min_hosts: object,
+    wait: object,
+    include_down: object,
 ) -> Any:
-    """Holds Salt's own answer to `min_hosts`, so that a state which asks for that can go back."""
+    """Salt's own answer. It notes the call, and honours `min_hosts`, so that a state can go back."""
     minimum = MinHosts.parse(min_hosts, wait)
-    if not minimum.count:
-        return ask()
-    question = Question.parse(tgt, fun, tgt_type)
-    return question.shape(minimum.reach(lambda: question.unshape(ask())))
-
-
-def answer(
-    node: Node, question: Question, minimum: MinHosts = NO_MINIMUM, exclude: bool = False
-) -> ByFunction:
-    """Consul's values, with those that only the master has."""
-    # The program does not see agentless hosts, so it cannot be left to count.
-    report = live_report(node, question, NO_MINIMUM if agentless.target(node) else minimum)
-    left_out = {node.id} if exclude else set()
-    restricted = {
-        f: [host for host in hosts if host not in left_out] for f, hosts in report.restricted.items()
-    }
-    granted = _restricted_values(node, restricted)
-    from_salt = agentless.values(node, question)
-    merged = {}
-    for function in question.functions:
-        hosts = {**from_salt.get(function, {}), **report.values[function], **granted.get(function, {})}
-        if question.scope.skip_empty:
-            hosts = {host: value for host, value in hosts.items() if value not in (None, "", [], {})}
-        merged[function] = {host: hosts[host] for host in sorted(hosts) if host not in left_out}
-        if not minimum.time_left:
-            missing_values.warn(node, question, function, hosts, report.restricted[function])
-    return merged
-
-
-def live_report(node: Node, question: Question, minimum: MinHosts = NO_MINIMUM) -> query.Report:
-    """What Consul holds for the target. Where Consul cannot tell which hosts match, the master says."""
-    if question.tgt_type == "list" and not question.target_text:
-        return _report_for(node, question, {function: {} for function in question.functions})
     try:
-        return query.report(node, question, minimum, stock.nodegroups(node, question))
-    except NeedsMaster as error:
-        reason = f"{error}\nOnly the master can match the target {question.tgt!r}"
-    return _report_for(node, question, stock.ask_master(node, question, reason))
+        question = Question.parse(tgt, fun, tgt_type)
+        calls = _calls(question, tgt, tgt_type, include_down)
+    except MineError:
+        if minimum.given or minimum.deadline:
+            raise
+        # What Salt makes of such a call is Salt's business.
+        return ask()
+    salts: Any = None
+
+    def read() -> ByFunction:
+        nonlocal salts
+        salts = ask()
+        values = question.unshape(salts if isinstance(salts, dict) else {})
+        Record(node).note({call: absence.has_certificates(values[f]) for f, call in calls.items()})
+        return values
+
+    minimum.reach(read)
+    return salts
 
 
-def _report_for(node: Node, question: Question, matched: ByFunction) -> query.Report:
-    ids = sorted({host for hosts in matched.values() for host in hosts})
-    if not ids:
-        # Consul is asked even so, so that an outage never passes for an empty answer.
-        ids, question = [node.id], replace(question, scope=replace(question.scope, strict=False))
-    live = query.report(node, replace(question, tgt=ids, tgt_type="list"), NO_MINIMUM)
-    return query.Report(
-        {f: {h: value for h, value in hosts.items() if h in matched[f]} for f, hosts in live.values.items()},
-        {f: [h for h in hosts if h in matched[f]] for f, hosts in live.restricted.items()},
-    )
+def _calls(question: Question, tgt: object, tgt_type: str | None, include_down: object) -> dict[str, Call]:
+    argument = None if include_down is None else options.boolean("include_down", include_down)
+    return {function: Call.of(tgt, tgt_type, function, argument) for function in question.functions}
 
 
-def _restricted_values(node: Node, restricted: dict[str, list[str]]) -> ByFunction:
-    """Those of the values that only the master holds which it lets this minion have."""
-    functions = [function for function, hosts in restricted.items() if hosts]
-    if not functions:
-        return {}
-    owners = sorted({host for hosts in restricted.values() for host in hosts})
-    first = functions[0]
-    reason = f"{first} of {restricted[first][0]} has allow_tgt or is master_only, so it needs the Salt master"
-    granted = stock.ask_master(node, Question(owners, "list", functions), reason)
-    return {f: {host: granted[f][host] for host in restricted[f] if host in granted[f]} for f in functions}
+def _fetch(
+    node: Node,
+    question: Question,
+    with_down: Mapping[str, bool | None],
+    for_certificates: set[str],
+    exclude_minion: bool,
+) -> tuple[dict[str, Answer], dict[str, bool | None]]:
+    """Each function's answer, and whether that has certificates, as those `for_certificates` last had.
+
+    Hosts that are down cost more to read, so they are read only where they can matter: where the call
+    includes them, where the live hosts give nothing, and for certificates.
+    """
+
+    def read(functions: list[str], **scope: bool) -> dict[str, Answer]:
+        return fetch(node, question.about(functions, **scope), exclude_minion) if functions else {}
+
+    # Certificates take one read too. `strict` is about the live hosts, so it needs a read of those alone.
+    expected = [f for f in for_certificates if with_down[f] is None and not question.scope.strict]
+    answers = read([*(f for f in with_down if with_down[f]), *expected], include_down=True)
+    for function in expected:
+        # Only a read of the live hosts waits out a refill, so only such a read may leave a host out.
+        if len(absence.counted(answers[function], None)) < len(answers[function].values):
+            del answers[function]
+
+    live = read([function for function in with_down if function not in answers])
+    certificates = {f: absence.has_certificates(answer.values) for f, answer in {**answers, **live}.items()}
+    incomplete = [
+        f
+        for f, answer in live.items()
+        if not answer.values
+        or (with_down[f] is None and (f in for_certificates or certificates[f] is not False))
+    ]
+    answers.update(live)
+    for function, whole in read(incomplete, include_down=True, strict=False).items():
+        answers[function] = absence.with_absent_hosts(live[function], whole)
+        certificates[function] = absence.has_certificates(answers[function].values)
+    return answers, certificates

@@ -12,14 +12,15 @@ from consul_mine_salt.reloading import forget_replaced_modules
 
 forget_replaced_modules()
 
-from consul_mine_salt import stock
+from consul_mine_salt import options, stock
 from consul_mine_salt.errors import retcode_on_failure
-from consul_mine_salt.moving import copying, minion
+from consul_mine_salt.moving import copying
+from consul_mine_salt.moving import describe as description
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing import service, token
 from consul_mine_salt.publishing.entry import Entry
 from consul_mine_salt.publishing.write import Writer
-from consul_mine_salt.reading import read
+from consul_mine_salt.reading import query, read
 from consul_mine_salt.tokens import needs as token_needs
 
 __context__: dict[str, Any]
@@ -45,6 +46,7 @@ def get(
     strict: bool = False,
     datacenter: str | list[str] | None = None,
     allow_partial: bool | None = None,
+    stale: str | float | None = None,
 ) -> dict[str, Any]:
     """Return {id: value} for the live hosts of a target, or {function: {id: value}} for several functions.
 
@@ -52,20 +54,25 @@ def get(
         The old name of ``tgt_type``.
 
     min_hosts
-        Fail when fewer hosts than this have the function.
+        Fail when fewer hosts than this have the function. By default a call fails when all the hosts
+        that have it are down, or Consul has no host at all. With 0 it gives ``{}`` then.
 
     wait
         Wait this long (``90``, ``2m``) for ``min_hosts``, which is then 1 by default.
 
     include_down
         Also give the remembered hosts that are down or out of service. By default the rules
-        ``consul_mine:include_down`` and ``consul_mine:live_only`` decide.
+        ``consul_mine:include_down`` and ``consul_mine:live_only`` decide. Where none does, such a
+        host is given if its value is a certificate or a public key.
 
     strict
         Fail if the function is failing or pending on a matching host.
 
     datacenter, allow_partial
         Read these datacenters (a name, a list, or ``all``), and go on without any that cannot be read.
+
+    stale
+        While Consul has no leader, take its last state if that is no older than this (``5m``).
 
     CLI Example:
 
@@ -86,7 +93,21 @@ def get(
             strict=strict,
             datacenter=datacenter,
             allow_partial=allow_partial,
+            stale=stale,
         )
+
+
+def gateways(ids: list[str]) -> dict[str, Any]:
+    """Return {id: its grain ``ip4_gw``} from Consul, by which the examples pick one of a host's addresses.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt lb1 consul_mine.gateways '[web1, web2]'
+    """
+    with retcode_on_failure(__context__):
+        return query.grain(_node(), options.names("ids", ids), "ip4_gw")
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:
@@ -256,8 +277,11 @@ def status() -> dict[str, Any]:
     return current.facts
 
 
-def describe() -> dict[str, Any]:
-    """Return what the runner ``consul_mine.check`` needs of this minion: options and names, never values.
+def describe(probe: bool = True) -> dict[str, Any]:
+    """Return this minion's calls, options and names, never values, for the runners ``check`` and ``readers``.
+
+    probe
+        Also try Consul and the agent.
 
     CLI Example:
 
@@ -266,7 +290,7 @@ def describe() -> dict[str, Any]:
         salt '*' consul_mine.describe
     """
     with retcode_on_failure(__context__):
-        return minion.describe(_node())
+        return description.minion(_node(), probe)
 
 
 def copy(plan: list[dict[str, list[str]]], names: list[str], test: bool = False) -> dict[str, list[str]]:

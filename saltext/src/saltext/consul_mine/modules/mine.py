@@ -10,7 +10,7 @@ consul
     Read from Consul, and written to both. Every failure raises.
 
 A file of this name hides all of Salt's, so it offers every function and picks at each call. For the
-same reason, stock mode uses nothing outside this file and Salt, and the file suits Python 3.7.
+same reason, stock mode needs nothing outside this file and Salt, and the file suits Python 3.7.
 """
 
 from __future__ import annotations
@@ -130,6 +130,7 @@ def get(
     strict: bool = False,
     datacenter: str | list[str] | None = None,
     allow_partial: bool | None = None,
+    stale: str | float | None = None,
 ) -> Any:
     """Return {id: value} for a target. The arguments are those of ``consul_mine.get``, in every mode.
 
@@ -154,14 +155,16 @@ def get(
                 strict=strict,
                 datacenter=datacenter,
                 allow_partial=allow_partial,
+                stale=stale,
             )
     ask = partial(_salts_own()["get"], tgt, fun, kind, exclude_minion)
-    if min_hosts is None and wait is None:
-        return ask()
     if _MISSING:
+        if min_hosts is None and wait is None:
+            return ask()
         raise _lacking("min_hosts")
     with retcode_on_failure(__context__):
-        return read.from_stock(ask, tgt, fun, kind, min_hosts, wait)
+        reader = Node(__opts__, __salt__, __context__, __grains__, __pillar__)
+        return read.from_stock(reader, ask, tgt, fun, kind, min_hosts, wait, include_down)
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:

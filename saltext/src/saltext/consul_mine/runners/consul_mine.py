@@ -10,11 +10,12 @@ from consul_mine_salt.master import evictions, minions
 from consul_mine_salt.master import presence as host_presence
 from consul_mine_salt.master.require import require as require_published
 from consul_mine_salt.master.runner_errors import failing_the_caller, one_message
-from consul_mine_salt.moving import batches, copying, survey, verdict
-from consul_mine_salt.moving.compare import acl_warnings, differences
+from consul_mine_salt.moving import copying, survey, verdict
+from consul_mine_salt.moving.compare import differences
+from consul_mine_salt.moving.readers import list_readers
 from consul_mine_salt.node import Node
-from consul_mine_salt.reading import query, read
-from consul_mine_salt.reading.question import Question, parse_target
+from consul_mine_salt.reading import read
+from consul_mine_salt.reading.question import parse_target
 from consul_mine_salt.tokens import grants
 
 __context__: dict[str, Any]
@@ -37,6 +38,7 @@ def get(
     strict: bool = False,
     datacenter: str | list[str] | None = None,
     allow_partial: bool | None = None,
+    stale: str | float | None = None,
 ) -> dict[str, Any]:
     """Return {id: value} for the live hosts of a target, as the execution function of this name does.
 
@@ -58,6 +60,7 @@ def get(
             strict=strict,
             datacenter=datacenter,
             allow_partial=allow_partial,
+            stale=stale,
         )
 
 
@@ -167,24 +170,49 @@ def revoke(minion: object, test: bool = False) -> dict[str, Any]:
         return grants.revoke(_node(), minion, test=test)
 
 
-def check(accept: object = None, full: bool = False) -> dict[str, Any]:
-    """Say whether it is safe to switch to consul mode, with the fix for each problem. Fail unless it is.
+def readers(host: object = None, fun: object = "*") -> dict[str, Any]:
+    """List the last month's calls of ``mine.get``, who makes each, and if it counts hosts that are down.
+
+    host
+        Only the calls whose answers have this host, which are those that retiring it would change.
+
+    fun
+        Only the calls for the functions that this glob matches.
+
+    CLI Example:
+
+    .. code-block:: bash
+
+        salt-run consul_mine.readers host=zk1
+    """
+    with one_message(__context__):
+        return list_readers(_node(), None if host is None else str(host), str(fun))
+
+
+def check(
+    tgt: object = "*", tgt_type: str = "glob", accept: object = None, full: bool = False
+) -> dict[str, Any]:
+    """Fail unless it is safe to switch minions to consul mode, and give the fix for each problem.
+
+    tgt, tgt_type
+        The minions to switch. The master's own calls count only when that is all of them.
 
     accept
-        Functions and grains that you have looked at, and that should not count as problems.
+        Functions, grains and ids that you have looked at, and that should not count as problems.
 
     full
-        Name every host and function, rather than the first few.
+        Name every host and call, rather than the first few.
 
     CLI Example:
 
     .. code-block:: bash
 
         salt-run consul_mine.check
+        salt-run consul_mine.check role:lb tgt_type=grain
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         accepted, full = options.names("accept", accept), options.boolean("full", full)
-        result = verdict.of(survey.fleet(_node()), accepted, full)
+        result = verdict.of(survey.fleet(_node(), tgt, tgt_type), accepted, full)
     return _failing(result) if result["problems"] else result
 
 
@@ -226,29 +254,5 @@ def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> di
         salt-run consul_mine.compare
         salt-run consul_mine.compare 'web*' network.ip_addrs
     """
-    warnings = acl_warnings(__opts__)
     with retcode_on_failure(__context__):
-        try:
-            return {**_differences(_node(), tgt, fun, tgt_type), "warnings": warnings}
-        except MineError as error:
-            # The warning matters most before mirroring, when Consul may not be set up yet.
-            raise MineError("\n".join([str(error), *warnings])) from None
-
-
-def _differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[str, Any]:
-    agents = query.live_hosts(node)
-    cached = minions.cached_mines(node, tgt, tgt_type)
-    functions = sorted({function for mine in cached.values() for function in mine})
-    # With nothing to compare, a broken target must still be an error.
-    question = (
-        Question.parse(tgt, fun, tgt_type)
-        if fun
-        else Question(*parse_target(tgt, tgt_type), functions or ["test.ping"])
-    )
-    consul = batches.report(node, question)
-    answering = minions.answering(node, tgt, tgt_type) if cached else set()
-    if fun:
-        cached = {
-            host: {f: mine[f] for f in question.functions if f in mine} for host, mine in cached.items()
-        }
-    return differences(cached, answering, agents, consul if fun or functions else query.Report({}, {}))
+        return differences(_node(), tgt, fun, tgt_type)

@@ -1,6 +1,6 @@
 """Takes the place of Salt's `mine` runner, and is that unless the master's `consul_mine:mode` is `consul`.
 
-A file of this name hides Salt's, so the other modes use nothing outside this file and Salt.
+A file of this name hides Salt's, so the other modes need nothing outside this file and Salt.
 """
 
 from __future__ import annotations
@@ -60,6 +60,7 @@ def get(
     strict: bool = False,
     datacenter: str | list[str] | None = None,
     allow_partial: bool | None = None,
+    stale: str | float | None = None,
 ) -> Any:
     """Return {id: value} for a target. The arguments are those of ``consul_mine.get``, in every mode.
 
@@ -70,7 +71,7 @@ def get(
         salt-run mine.get role:web network.ip_addrs grain
     """
     kind = expr_form or tgt_type
-    if _reads_salts_mine() and min_hosts is None and wait is None:
+    if _CANNOT_LOAD and _reads_salts_mine() and min_hosts is None and wait is None:
         return _salts_own()["get"](tgt, fun, kind)
     node = _node()
     with failing_the_caller(__context__):
@@ -86,8 +87,10 @@ def get(
                 strict=strict,
                 datacenter=datacenter,
                 allow_partial=allow_partial,
+                stale=stale,
             )
-        return read.from_stock(partial(_salts_own()["get"], tgt, fun, kind), tgt, fun, kind, min_hosts, wait)
+        ask = partial(_salts_own()["get"], tgt, fun, kind)
+        return read.from_stock(node, ask, tgt, fun, kind, min_hosts, wait, include_down)
 
 
 def update(tgt: object, tgt_type: str = "glob", clear: bool = False, mine_functions: object = None) -> Any:

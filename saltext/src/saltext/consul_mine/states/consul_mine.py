@@ -136,7 +136,7 @@ def wait_for(
         question, minimum = Question.parse(target, mine_function, tgt_type), MinHosts.parse(min_hosts, wait)
         if not __opts__["test"]:
             ask(min_hosts=min_hosts, wait=wait)
-        elif shortfall := minimum.shortfall(question.unshape(ask())):
+        elif shortfall := minimum.shortfall(question.unshape(ask(min_hosts=0))):
             return _result(name, None, f"Would wait: {shortfall}")
     except MineError as error:
         return _result(name, False, str(error))

@@ -1,1 +1,0 @@
-../../../../saltext/src/consul_mine_salt/moving/minion.py

@@ -1,0 +1,1 @@
+../../../../saltext/src/consul_mine_salt/reading/master_rules.py

@@ -1,0 +1,3 @@
+base:
+  lb1: [readers]
+  web1: [readers]

@@ -1,0 +1,141 @@
+"""`mine.get` gives Salt's own values for the hosts that a call counts, or it fails."""
+
+import http.client
+import json
+import re
+from contextlib import contextmanager
+
+import pytest
+
+from harness import Mine, Relay, free_port, host, wait_for
+
+from .rig import ADDRESSES, PATIENCE, Named, answer, failure
+
+PEM = "-----BEGIN CERTIFICATE----- of the CA"
+
+
+@contextmanager
+def hosts_of_another_kind(cluster, *hosts):
+    """Hosts that the master does not know."""
+    fleet = cluster.mine.fleet(list(hosts))
+    try:
+        yield fleet
+    finally:
+        if fleet.running:
+            fleet.stop()
+        cluster.mine.query("forget", *(line["id"] for line in hosts))
+
+
+def test_globs_with_commas_and_lists_are_as_in_this_salt(cluster):
+    questions = [("mine.get", tgt, "addresses") for tgt in ("web[1,2]", "web1,web2", "w*[1,3]*")]
+    cluster.use("stock")
+    salts = cluster.each(*questions)
+    assert salts[0] == (ADDRESSES if cluster.version == "3006" else {})
+    cluster.use()
+    lists = [("mine.get", tgt, "addresses") for tgt in (["web1", "web2"], ["web?", "db1"])]
+    assert cluster.each(*questions, *lists) == [*salts, ADDRESSES, ADDRESSES]
+
+
+def test_a_pillar_term_does_not_hide_a_host_that_a_grain_finds(cluster):
+    cluster.use()
+    with hosts_of_another_kind(cluster, host("ldap1", "found", role="ldap")):
+        assert cluster.each(
+            ("mine.get", "G@role:ldap or I@role:ldap", "f", "compound"),
+            ("mine.get", "G@role:ldap and not I@role:old", "f", "compound"),
+        ) == [{"ldap1": "found"}, {}]
+
+
+def test_values_keep_their_order_and_their_integer_keys(cluster):
+    cluster.use()
+    template = """
+    {%- set value = "{permit_office: 1, deny_rest: 2}" %}
+    {%- for name, text in [("order", value), ("ports", "{443: https}")] %}
+    {%- do salt["mine.send"](name, "yaml", text, mine_function="slsutil.deserialize") %}
+    {%- endfor %}
+    {%- set got = salt["mine.get"]("web1", "order,ports") %}
+    {%- do salt["mine.delete"]("order") ~ salt["mine.delete"]("ports") %}
+    {{ [got.order.web1 | list, got.ports.web1.get(443)] | json }}"""
+    got = cluster.call("slsutil.renderer", string=json.dumps(template), default_renderer="jinja|json")
+    assert got == [["permit_office", "deny_rest"], "https"]
+
+
+@pytest.mark.only_salt("3008")
+def test_when_all_its_hosts_are_gone_a_call_fails_unless_it_is_for_certificates(cluster):
+    cluster.use(options={"include_down": [{"tgt": "role:gone", "fun": "kept"}]})
+    agent = cluster.mine.agent("gone1", grains={"role": "gone"})
+    try:
+        for name, value in {"backend": "10.0.0.1", "kept": 1, "ca": PEM}.items():
+            assert agent.ask("send", name, json.dumps(value)).returncode == 0
+        agent.stop()
+        said = failure(cluster.salt("web1", "mine.get", "role:gone", "backend", "grain"))
+        assert "gone1 (stopped)" in said and "consul-mine forget gone1" in said
+        assert cluster.each(
+            ("mine.get", "role:gone", "ca", "grain"),
+            ("mine.get", "G@role:gone", "kept", "compound"),
+            ("mine.get", "role:gone", "backend", "grain", Named(min_hosts=0)),
+            ("mine.get", "role:gone", "test.ping", "grain"),
+        ) == [{"gone1": PEM}, {"gone1": 1}, {}, {}]
+    finally:
+        agent.kill()
+        forgotten = cluster.mine.query("forget", "gone1")
+    assert forgotten.returncode == 0
+    assert cluster.call("mine.get", "role:gone", "backend", "grain") == {}
+
+
+@pytest.mark.only_salt("3006")
+def test_a_mine_with_no_host_fails_the_runner(cluster):
+    with cluster.master.configured(consul_mine={"mode": "consul", "prefix": "nobody"}):
+        assert "no host at all" in failure(cluster.salt_run("mine.get", "*", "addresses"))
+
+
+@pytest.mark.only_salt("3008")
+def test_stale_gives_the_last_state_when_consul_has_no_leader(cluster):
+    def as_a_follower_with_no_leader(request):
+        if "/catalog/datacenters" in request.path:
+            return None
+        if "stale" not in request.path:
+            return 500, {}, b"No cluster leader"
+        status, headers, body = forward(request)
+        return status, {**headers, "X-Consul-Knownleader": "false", "X-Consul-Lastcontact": "9000"}, body
+
+    def forward(request):
+        consul = http.client.HTTPConnection("127.0.0.1", relay.port)
+        consul.request(request.method, request.path, request.body, dict(request.headers))
+        reply = consul.getresponse()
+        body = re.sub(rb'"KnownLeader": ?true', b'"KnownLeader":false', reply.read())
+        return reply.status, {k.title(): v for k, v in reply.getheaders() if k.startswith("X-Consul")}, body
+
+    with Relay(cluster.mine.consul) as relay:
+        relay.interfere = as_a_follower_with_no_leader
+        consul = {**cluster.consul, "url": relay.url}
+        with cluster.master.configured(consul=consul, consul_mine={"mode": "consul", "timeout": "3s"}):
+            assert "leader" in failure(cluster.salt_run("mine.get", "*", "addresses"))
+            done = cluster.salt_run("mine.get", "*", "addresses", stale="5m")
+    assert answer(done) == ADDRESSES and "leader" in done.stderr
+
+
+@pytest.mark.only_salt("3006")
+def test_a_minion_in_another_datacenter_is_never_left_out_in_silence(cluster, tmp_path):
+    def line(name):
+        return {"id": name, "grains": {}, "mine": {"addresses": ADDRESSES.get(name)}}
+
+    wan = free_port()
+    joining = {"ports": {"serf_wan": free_port()}, "retry_join_wan": [f"127.0.0.1:{wan}"]}
+    with (
+        Mine(tmp_path / "east", datacenter="east", ports={"serf_wan": wan}) as east,
+        Mine(tmp_path / "west", datacenter="west", **joining) as west,
+    ):
+        east.fleet([line("web1")], "--ttl", "10m")
+        west.fleet([line("web2"), line("of-another-master")], "--ttl", "10m")
+        wait_for(lambda: east.query("hosts", "--datacenter", "west").returncode == 0, PATIENCE)
+        cluster.use(consul={"url": east.consul.url})
+        try:
+            said = failure(cluster.salt("web1", "mine.get", "*", "addresses"))
+            got = cluster.each(
+                ("mine.get", "not web2", "addresses", "compound"),
+                ("mine.get", "web*", "addresses", Named(datacenter="all")),
+            )
+        finally:
+            cluster.use()
+    assert "web2 matches" in said and "consul_mine:datacenter" in said
+    assert got == [{"web1": ADDRESSES["web1"]}, ADDRESSES]

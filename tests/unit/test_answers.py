@@ -152,6 +152,7 @@ def test_one_hosts_certificate_keeps_no_other_host_in_the_answer(world, get):
     [
         (PEM.encode(), True),
         ({"rsa.pub": "ssh-rsa AAAA root@a", "dsa.pub": ""}, True),
+        ({"rsa.pub": "ssh-rsa AAAA root@a", "rsa": "-----BEGIN RSA PRIVATE KEY-----"}, True),
         (["host ecdsa-sha2-nistp256 AAAA"], True),
         ("-----BEGIN PGP PUBLIC KEY BLOCK-----", True),
         ("-----BEGIN RSA PRIVATE KEY-----", False),

@@ -28,10 +28,11 @@ def is_certificate(value: object) -> bool:
         return False
     found = False
     for item in value.values() if isinstance(value, dict) else value:
-        if item:
-            if not is_certificate(item):
-                return False
+        if is_certificate(item):
             found = True
+        # Salt's own ssh.host_keys has each private key beside its public one.
+        elif item and not (isinstance(item, str) and "PRIVATE KEY-----" in item):
+            return False
     return found
 
 

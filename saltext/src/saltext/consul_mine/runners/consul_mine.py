@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from consul_mine_salt import options
-from consul_mine_salt.errors import MineError, retcode_on_failure
+from consul_mine_salt.errors import retcode_on_failure
 from consul_mine_salt.master import evictions, minions
 from consul_mine_salt.master import presence as host_presence
 from consul_mine_salt.master.require import require as require_published

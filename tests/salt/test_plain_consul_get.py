@@ -118,7 +118,7 @@ def test_the_peers_example_writes_only_names_and_addresses(minion, mine, tmp_pat
     }
     mine.fleet(
         [
-            {"id": name, "grains": {"ip4_gw": "192.168.7.1"}, "mine": {"ips": value}}
+            {"id": name, "grains": {}, "address": "192.168.7.9", "mine": {"ips": value}}
             for name, value in published.items()
         ]
     )

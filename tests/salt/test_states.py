@@ -84,7 +84,8 @@ def test_the_examples_let_only_names_and_addresses_through(cluster, tmp_path):
         {"id": "web odd", "grains": {}, "mine": {"addresses": "::1"}},
         {
             "id": "web-docker",
-            "grains": {"ip4_gw": "192.168.7.1"},
+            "grains": {},
+            "address": "192.168.7.9",
             "mine": {"addresses": ["172.17.0.1", "192.168.7.9"]},
         },
         {"id": "web-empty", "grains": {}, "mine": {"addresses": []}},

@@ -1,5 +1,5 @@
 # An HAProxy config with one server for each web host that is in service. The settings are in pillar.example.
-{%- from "consul_mine/examples/addresses.jinja" import first_addresses, gateways_of %}
+{%- from "consul_mine/examples/addresses.jinja" import first_addresses, routes_of %}
 {%- set settings = salt["pillar.get"]("consul_mine:haproxy") or {} %}
 {%- set call = [
       settings.get("tgt", "role:web"),
@@ -18,7 +18,7 @@ consul-mine-haproxy-config:
     - source: salt://consul_mine/examples/haproxy.cfg.jinja
     - template: jinja
     - context:
-        addresses: {{ first_addresses(hosts, gateways_of(hosts) | load_json) if hosts else {} }}
+        addresses: {{ first_addresses(hosts, routes_of(hosts) | load_json) if hosts else {} }}
         bind: {{ settings.get("bind", "*:80") | json }}
         port: {{ settings.get("port", 8080) | json }}
     - check_cmd: haproxy -c -f

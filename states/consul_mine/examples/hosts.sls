@@ -1,5 +1,5 @@
 # A block in the hosts file with a line for each host. The settings are in pillar.example.
-{%- from "consul_mine/examples/addresses.jinja" import gateways_of, named_addresses %}
+{%- from "consul_mine/examples/addresses.jinja" import routes_of, named_addresses %}
 {%- set settings = salt["pillar.get"]("consul_mine:hosts") or {} %}
 {%- set hosts = salt["mine.get"](
       settings.get("tgt", "*"),
@@ -14,7 +14,7 @@ consul-mine-hosts-file:
     - marker_start: "# BEGIN consul-mine"
     - marker_end: "# END consul-mine"
     - content: |-
-        {%- for id, address in named_addresses(hosts, gateways_of(hosts) | load_json) | load_json | dictsort(true) %}
+        {%- for id, address in named_addresses(hosts, routes_of(hosts) | load_json) | load_json | dictsort(true) %}
         {{ address }} {{ id }}
         {%- endfor %}
     - append_if_not_found: true

@@ -58,11 +58,18 @@ def live_hosts(node: Node) -> set[str]:
     return set(json.loads(run(node, QUERY, "hosts", ["--min-hosts=0"])))
 
 
-def grain(node: Node, ids: Iterable[str], name: str) -> dict[str, Any]:
-    """Of those hosts that publish it, whether or not they are up."""
-    flags = ["--min-hosts=0", "--include-down", *Scope.of(node).datacenter_flags(), "--tgt-type=list"]
-    found = json.loads(run(node, QUERY, "grains", [*flags, "--", "-", name], "\n".join(ids), quiet=True))
-    return {host: grains[name] for host, grains in found.items() if name in grains}
+def route_addresses(node: Node, ids: Iterable[str]) -> dict[str, str]:
+    """Of those hosts that have a default route, whether or not they are up."""
+    words = [
+        "--out=report",
+        "--min-hosts=0",
+        *Scope.of(node).datacenter_flags(),
+        "--tgt-type=list",
+        "--",
+        "-",
+    ]
+    found = json.loads(run(node, QUERY, "presence", words, "\n".join(ids), quiet=True))
+    return {host: report["address"] for host, report in found.items() if report["address"]}
 
 
 @contextmanager

@@ -97,17 +97,17 @@ def get(
         )
 
 
-def gateways(ids: list[str]) -> dict[str, Any]:
-    """Return {id: its grain ``ip4_gw``} from Consul, by which the examples pick one of a host's addresses.
+def route_addresses(ids: list[str]) -> dict[str, str]:
+    """Return {id: the address of its default route}, by which the examples pick one of a host's addresses.
 
     CLI Example:
 
     .. code-block:: bash
 
-        salt lb1 consul_mine.gateways '[web1, web2]'
+        salt lb1 consul_mine.route_addresses '[web1, web2]'
     """
     with retcode_on_failure(__context__):
-        return query.grain(_node(), options.names("ids", ids), "ip4_gw")
+        return query.route_addresses(_node(), options.names("ids", ids))
 
 
 def send(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -8,7 +8,7 @@ import urllib.request
 
 import pytest
 
-from harness import BIN, ROOT, Daemon, free_port, host, run, wait_for
+from harness import BIN, ROOT, Daemon, Mine, free_port, host, run, wait_for
 
 PATIENCE = 60
 
@@ -122,7 +122,9 @@ def test_explain_says_why_a_host_is_out_and_since_when(every_state):
 def test_doctor_counts_the_states_and_lists_leftovers_which_forget_sweeps(every_state):
     mine = every_state
     assert list(problems(mine)) == ["functions"]
-    assert "4 alive; 1 drained, 1 unready, 1 stopped, 1 down, 1 evicted" in mine.query("doctor").stdout
+    text = mine.query("doctor").stdout
+    assert "4 alive; 1 drained, 1 unready, 1 stopped, 1 down, 1 evicted" in text
+    assert re.search(r"note +down +1 dead host\(s\): down1\n", text)
 
     mine.consul.call("DELETE", "kv/mine/manifests/down1")
     mine.consul.call("PUT", "kv/mine/hints/.dotted/x/down1?flags=1", b"")
@@ -162,6 +164,123 @@ def test_two_keepers_forget_what_is_due_and_spare_the_rest(guarded, as_keeper):
     assert guarded.get("--include-down", "*", "f") == {"ca1": True, "up1": True}
     assert "".join(keeper.log for keeper in keepers).count("forgot many") == 1
     assert [keeper.stop() for keeper in keepers] == [0, 0]
+
+
+def test_a_keeper_reports_each_change_with_how_long_the_last_state_lasted(mine):
+    agent = mine.agent("web1")
+    keeper = Keeper(mine, mine.env(), "--events")
+
+    def events(count):
+        wait_for(lambda: keeper.out.count("\n") >= count, PATIENCE)
+        return [json.loads(line) for line in keeper.out.splitlines()]
+
+    assert agent.ask("drain", "--reason", "new kernel").returncode == 0
+    events(1)
+    agent.stop()
+    events(2)
+    assert mine.query("forget", "web1").returncode == 0
+    drained, stopped, _ = seen = events(3)
+    assert [(event["id"], event["previous"], event["state"]) for event in seen] == [
+        ("web1", "up", "drained"),
+        ("web1", "drained", "stopped"),
+        ("web1", "stopped", "forgotten"),
+    ]
+    assert (drained["reason"], drained["datacenter"]) == ("new kernel", None)
+    assert abs(stopped["since"] - time.time()) < 600 and 0 < stopped["lasted"] < 600
+    assert re.search(r"web1 is drained \(new kernel\), and was up for \d", keeper.log)
+
+
+def test_one_odd_host_is_spared_or_erased_and_the_others_are_forgotten(mine):
+    hosts = [in_state(name, "down") for name in ("odd1", "odd2", "odd3", "plain")]
+    secretive = in_state("secretive", "stopped", withheld_grains=["ipv4"])
+    mine.fleet([*hosts, secretive, in_state("up1", "up")], "--remember")
+    entries = mine.consul.entries()
+    for key in ("mine/manifests/odd1", "mine/manifests/odd2", "mine/manifests/odd3"):
+        manifest = json.loads(entries[key]["Value"])
+        manifest["hints"].insert(0, "tag/" + "x" * (524_000 - len(entries[key]["Value"])))
+        assert mine.consul.call("PUT", f"kv/{key}?flags=1", json.dumps(manifest).encode())
+    assert [mine.query(*words).returncode for words in (["forget", "odd1"], ["evict", "odd2"])] == [0, 0]
+
+    keeper = Keeper(mine, mine.env(), "--forget-after=1s", "--keep=S@127.0.0.0/8")
+    wait_for(lambda: "forgot plain" in keeper.log and "keeping secretive" in keeper.log, PATIENCE)
+    assert [key for name in ("odd1", "odd2", "odd3") for key in keys_of(mine, name)] == ["mine/evicted/odd2"]
+    assert states(mine) == {"odd2": "evicted", "secretive": "stopped", "up1": "up"}
+
+
+def test_doctor_and_the_metrics_see_a_keeper_that_holds_and_hosts_that_withhold(mine):
+    dying = mine.fleet([host(f"old{n}") for n in range(9)], "--remember", "--ttl=10m")
+    shy = {**host("shy"), "withheld_grains": ["role"]}
+    mine.fleet([host("web1", role="web"), host("web2", role="web"), shy], "--remember", "--ttl=10m")
+    keeper = Keeper(mine, mine.env(), "--forget-after=1s")
+    keeper.wait_for_metric("consul_mine_withholding_hosts 1")
+    assert "shy withholds `role`" in problems(mine)["grains"]
+
+    # The keeper must not see a part of them go, which would be no outage.
+    dying.kill()
+    mine.consul.call("PUT", "txn", [{"KV": {"Verb": "delete-tree", "Key": "mine/hosts/old"}}])
+    keeper.wait_for_metric("consul_mine_overdue_hosts 9")
+    assert "9 host(s) that a keeper should have forgotten: old0" in problems(mine)["keeper"]
+    assert "looks like an outage" in keeper.log
+
+    assert mine.query("forget", *(f"old{n}" for n in range(9))).returncode == 0
+    keeper.wait_for_metric("consul_mine_overdue_hosts 0")
+    assert "keeper" not in problems(mine)
+
+
+def test_doctor_names_what_an_upgrade_took_and_a_session_on_a_clients_node(mine):
+    mine.fleet([host("web1")])
+    spec = {"Name": "consul-mine mine/hosts/web2", "Behavior": "delete"}
+    session = mine.consul.call("PUT", "session/create", spec)["ID"]
+    record = json.loads(mine.consul.entries()["mine/hosts/web1"]["Value"])
+    record |= {"keys": [], "no_longer_published": {"functions": ["disk.usage"], "grains": ["owner"]}}
+    assert mine.consul.call("PUT", f"kv/mine/hosts/web2?flags=1&acquire={session}", record)
+
+    done = mine.query("doctor", "--out=json")
+    checks = {check["check"]: check for check in json.loads(done.stdout)}
+    assert (done.returncode, [name for name, check in checks.items() if not check["ok"]]) == (1, ["upgrade"])
+    assert "web2 (functions disk.usage; grains owner)" in checks["upgrade"]["finding"]
+    assert re.search(r"mode: mirror.*public_grains.*owner", checks["upgrade"]["fix"])
+    assert re.search(r"^1 session.*: web2 on ", checks["nodes"]["finding"])
+    Keeper(mine, mine.env()).wait_for_metric("consul_mine_publishing_less_hosts 1")
+
+
+def test_a_host_is_retired_in_the_datacenter_where_it_lives(tmp_path):
+    wan = free_port()
+    joining = {"ports": {"serf_wan": free_port()}, "retry_join_wan": [f"127.0.0.1:{wan}"]}
+    with (
+        Mine(tmp_path / "east", datacenter="east", ports={"serf_wan": wan}) as east,
+        Mine(tmp_path / "west", datacenter="west", **joining) as west,
+    ):
+        east.fleet([host("e1"), host("twin")], "--ttl=10m")
+        west.fleet([host("twin"), in_state("gone", "down")], "--remember", "--ttl=10m")
+        west.agent("w1")
+        wait_for(lambda: east.query("hosts", "--datacenter=west", "--timeout=1s").returncode == 0, PATIENCE)
+
+        assert "twin in east and west" in problems(east)["ids"]
+        assert east.query("doctor", "--datacenter=west").returncode == 0
+        keeper = Keeper(east, east.env(), "--events", "--datacenter=all")
+        keeper.wait_for_metric("consul_mine_duplicate_hosts 1")
+
+        assert json.loads(east.query("evict", "w1").stdout) == {"w1": "evicted"}
+        assert json.loads(east.query("forget", "gone").stdout) == {"gone": "forgotten"}
+        assert (states(east), states(west)) == ({"e1": "up", "twin": "up"}, {"twin": "up", "w1": "evicted"})
+        assert json.loads(east.query("evict", "--list").stdout) == ["w1"]
+
+        def reported():
+            lines = keeper.out.rpartition("\n")[0].splitlines()
+            return [(event["id"], event["state"], event["datacenter"]) for event in map(json.loads, lines)]
+
+        wait_for(lambda: ("w1", "evicted", "west") in reported(), PATIENCE)
+        assert json.loads(east.query("evict", "--lift", "w1").stdout) == {"w1": "lifted"}
+        assert keys_of(west, "w1") != ["mine/evicted/w1"]
+
+        assert east.query("evict", "twin").returncode == 0
+        assert (states(east)["twin"], states(west)["twin"]) == ("evicted", "up")
+
+        west.consul.kill()
+        unsure = east.query("evict", "w1", "--timeout=2s")
+        assert (unsure.returncode, "w1 may live in west" in unsure.stderr) == (3, True)
+        assert keys_of(east, "w1") == []
 
 
 def test_a_keeper_that_may_not_read_a_record_does_not_take_its_host_for_dead(guarded):
@@ -264,7 +383,6 @@ def test_what_could_erase_the_wrong_host_is_refused(mine):
         (["keeper", "--listen=9855"], "HOST:PORT"),
         (["forget", "down1", "--stale=5s"], "--stale"),
         (["forget", "down1", "--out=ansible"], "json, yaml or table"),
-        (["evict", "down1", "--datacenter=dc2"], "--datacenter"),
     ]:
         done = mine.query(*words)
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr

@@ -1,15 +1,18 @@
-//! One round of a keeper: count the hosts, note those that are away, and erase what is due.
+//! One round of a keeper: read the hosts, report and note what has changed, and erase what is due.
 
-use consul_mine_client::{Error, MAX_TXN_OPS};
-use consul_mine_layout::{HostId, Prefix, State};
+use std::collections::BTreeSet;
 
-use crate::change::{Change, HostKeys};
-use crate::outage::OutageWatch;
-use crate::plan::{self, Cause, Watchlist};
-use crate::retire::Remains;
-use crate::survey::Survey;
-use crate::sweep::sweep;
-use crate::{Census, Hold, Rules, Store};
+use consul_mine_client::{Error, Kv, MAX_TXN_OPS};
+use consul_mine_layout::{HostId, Prefix};
+
+use crate::hold::Holds;
+use crate::plan::{Cause, Plan};
+use crate::read::Reading;
+use crate::retire::Copies;
+use crate::states::States;
+use crate::sweep::{remove_nodes, sweep, unknown_hosts_with_nodes};
+use crate::writes::{HostKeys, Transaction, is_one_hosts_fault};
+use crate::{Fleet, Hold, Now, Rules, StateChange};
 
 /// A note takes two checks and a write.
 const NOTES_PER_TRANSACTION: usize = MAX_TXN_OPS / 3;
@@ -18,12 +21,13 @@ const MAX_ERASURES_PER_ROUND: usize = 100;
 /// A sweep lists every copy and hint, so a larger fleet is swept less often.
 const MANIFESTS_SWEPT_PER_SECOND: u64 = 10;
 const MIN_SECONDS_BETWEEN_SWEEPS: u64 = 30;
+/// After a longer gap between two rounds, the keeper was suspended or its clock was set.
+const LONGEST_GAP_SECONDS: u64 = 120;
 
-/// Something that a round did, for the log.
+/// Something that a round saw or did, for the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// A host was first seen down or stopped.
-    Noted(HostId, State),
+    Changed(StateChange),
     Forgot(HostId),
     /// A host is overdue, and `keep` matches it.
     Kept(HostId),
@@ -31,53 +35,63 @@ pub enum Event {
     KeptInDoubt(HostId),
     /// Keys of this host that no reader uses were deleted.
     Swept(HostId),
+    /// The catalog node of a host that is gone was removed.
+    RemovedNode(HostId),
+    /// Keys of this host could not be deleted. It is tried again.
+    Failed(HostId, Error),
 }
 
 #[derive(Debug)]
 pub struct Keeper {
     prefix: Prefix,
     rules: Rules,
-    survey: Survey,
-    outage: OutageWatch,
+    /// The last time that was given, and the seconds of it that count as watched.
+    clock: Option<(Now, u64)>,
+    reading: Reading,
+    states: States,
+    holds: Holds,
     hold: Option<Hold>,
-    watchlist: Watchlist,
+    plan: Plan,
     last_sweep: Option<LastSweep>,
     events: Vec<Event>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct LastSweep {
     at: u64,
     index: Option<u64>,
+    /// The hosts that had a node and nothing else. One that is starting looks so too, but not twice.
+    only_nodes: BTreeSet<HostId>,
+    has_new_nodes: bool,
+    failed: BTreeSet<HostId>,
 }
 
 impl Keeper {
     pub fn new(prefix: Prefix, rules: Rules) -> Self {
         Self {
             prefix,
+            plan: Plan::new(rules.forget_after),
             rules,
-            survey: Survey::default(),
-            outage: OutageWatch::default(),
+            clock: None,
+            reading: Reading::default(),
+            states: States::default(),
+            holds: Holds::default(),
             hold: None,
-            watchlist: Watchlist::default(),
             last_sweep: None,
             events: Vec::new(),
         }
     }
 
-    /// `now` is in seconds since 1970. Call it every few seconds, and again after an error.
-    pub async fn round(&mut self, store: &impl Store, now: u64) -> Result<(), Error> {
+    /// Call it every few seconds, and again after an error.
+    pub async fn round(&mut self, kv: &impl Kv, now: Now) -> Result<(), Error> {
         self.events.clear();
-        let outcome = self.try_round(store, now).await;
-        if outcome.is_err() {
-            self.outage.lose_touch();
-        }
-        outcome
+        let now = self.leave_out_gaps(now);
+        self.try_round(kv, now).await.inspect_err(|_| self.holds.lose_touch())
     }
 
     /// The hosts as the last round found them.
-    pub fn census(&self) -> &Census {
-        &self.survey.census
+    pub fn fleet(&self) -> &Fleet {
+        &self.reading.fleet
     }
 
     /// What the last round did, even if it then failed.
@@ -90,69 +104,128 @@ impl Keeper {
         self.hold
     }
 
-    async fn try_round(&mut self, store: &impl Store, now: u64) -> Result<(), Error> {
-        let last_index = self.survey.index;
-        self.survey = std::mem::take(&mut self.survey).refreshed(store, &self.prefix).await?;
-        if self.survey.index < last_index {
-            self.outage.lose_touch();
+    /// Nobody watched during a long gap, so the steady clock skips it.
+    fn leave_out_gaps(&mut self, now: Now) -> Now {
+        let (last, mut watched) = self.clock.unwrap_or((now, 0));
+        let gap = now.steady.saturating_sub(last.steady);
+        if gap <= LONGEST_GAP_SECONDS {
+            watched += gap;
         }
-        self.hold = self.outage.observe(&self.survey.census, now);
-        self.watchlist.update(&self.survey.census, now);
+        if gap.max(now.unix.abs_diff(last.unix)) > LONGEST_GAP_SECONDS {
+            self.holds.lose_touch();
+        }
+        self.clock = Some((now, watched));
+        Now { steady: watched, ..now }
+    }
 
-        self.note(store, now).await?;
+    async fn try_round(&mut self, kv: &impl Kv, now: Now) -> Result<(), Error> {
+        self.refresh(kv).await?;
+        let differences = self.states.differences(&self.reading.fleet);
+        if !differences.is_empty() {
+            self.refresh(kv).await?;
+        }
+        let fleet = &self.reading.fleet;
+        self.events.extend(self.states.confirm(differences, fleet, now).into_iter().map(Event::Changed));
+        self.hold = self.holds.observe(fleet, now.steady);
+        self.plan.update(fleet, now);
+
+        self.note(kv, now).await?;
         if self.hold.is_some() {
             return Ok(());
         }
         if self.is_time_to_sweep(now) {
-            let swept = sweep(store, &self.prefix, &self.survey.census).await?;
-            self.events.extend(swept.into_iter().map(Event::Swept));
-            self.last_sweep = Some(LastSweep { at: now, index: self.survey.index });
+            self.sweep(kv, now).await?;
         }
-        let due = self.watchlist.due(&self.survey.census, self.rules.forget_after, now);
-        for (id, cause) in due.into_iter().take(MAX_ERASURES_PER_ROUND) {
-            self.erase(store, id, cause).await?;
+        for (id, cause) in self.plan.due(&self.reading.fleet, now).into_iter().take(MAX_ERASURES_PER_ROUND) {
+            let event = self.erase(kv, &id, cause, now).await?;
+            self.events.extend(event);
         }
         Ok(())
     }
 
-    async fn note(&mut self, store: &impl Store, now: u64) -> Result<(), Error> {
-        let (prefix, census) = (&self.prefix, &self.survey.census);
-        let notes: Vec<_> = plan::notes(census, now).into_iter().collect();
+    async fn refresh(&mut self, kv: &impl Kv) -> Result<(), Error> {
+        let last_index = self.reading.index;
+        self.reading = std::mem::take(&mut self.reading).refreshed(kv, &self.prefix).await?;
+        if self.reading.index < last_index {
+            self.holds.lose_touch();
+        }
+        Ok(())
+    }
+
+    async fn note(&self, kv: &impl Kv, now: Now) -> Result<(), Error> {
+        let (prefix, fleet) = (&self.prefix, &self.reading.fleet);
+        let notes: Vec<_> =
+            self.plan.notes(fleet, self.hold == Some(Hold::Outage), now).into_iter().collect();
         for notes in notes.chunks(NOTES_PER_TRANSACTION) {
-            let changes = notes.iter().map(|&(id, sighting)| HostKeys { prefix, id }.note(census, sighting));
-            if !Change::joined(changes).apply(store).await? {
-                continue;
-            }
-            for &(id, sighting) in notes {
-                if let (Some(_), Some(state)) = (sighting, census.state(id)) {
-                    self.events.push(Event::Noted(id.clone(), state));
+            let each = || notes.iter().map(|&(id, note)| HostKeys { prefix, id }.note(fleet, note));
+            // One host that keeps changing would fail the checks of all in every round.
+            if !Transaction::joined(each()).apply(kv).await? && notes.len() > 1 {
+                for transaction in each() {
+                    transaction.apply(kv).await?;
                 }
             }
         }
         Ok(())
     }
 
-    async fn erase(&mut self, store: &impl Store, id: HostId, cause: Cause) -> Result<(), Error> {
-        let host = HostKeys { prefix: &self.prefix, id: &id };
-        let Some(remains) = Remains::read(store, &host, &self.survey.census).await? else { return Ok(()) };
-        let is_kept = match cause {
+    async fn erase(
+        &mut self,
+        kv: &impl Kv,
+        id: &HostId,
+        cause: Cause,
+        now: Now,
+    ) -> Result<Option<Event>, Error> {
+        let host = HostKeys { prefix: &self.prefix, id };
+        let Some(copies) = Copies::read(kv, &host, &self.reading.fleet).await? else { return Ok(None) };
+        let event = match cause {
+            Cause::LeftOver => Event::Swept,
             Cause::Overdue => {
-                self.rules.keeps(&id, remains.grains.as_ref(), &remains.manifest.withheld_grains)
+                match self.rules.keeps(id, copies.grains.as_ref(), &copies.manifest.withheld_grains) {
+                    Some(false) => Event::Forgot,
+                    is_kept => {
+                        self.plan.keep(id);
+                        return Ok(Some(if is_kept.is_some() { Event::Kept } else { Event::KeptInDoubt }(
+                            id.clone(),
+                        )));
+                    }
+                }
             }
-            Cause::LeftOver => Some(false),
         };
-        if is_kept != Some(false) {
-            self.watchlist.keep(&id);
-            self.events.push(if is_kept.is_some() { Event::Kept(id) } else { Event::KeptInDoubt(id) });
-        } else if remains.erase(store, &host).await? {
-            self.events.push(if cause == Cause::Overdue { Event::Forgot(id) } else { Event::Swept(id) });
+        match copies.erase(kv, &host).await {
+            Err(error) if is_one_hosts_fault(&error) => {
+                Ok(self.plan.fail(id, now).then(|| Event::Failed(id.clone(), error)))
+            }
+            erased => Ok(erased?.then(|| event(id.clone()))),
         }
+    }
+
+    async fn sweep(&mut self, kv: &impl Kv, now: Now) -> Result<(), Error> {
+        let (prefix, fleet, last) = (&self.prefix, &self.reading.fleet, self.last_sweep.as_ref());
+        let mut failed = BTreeSet::new();
+        for (id, outcome) in sweep(kv, prefix, fleet).await? {
+            match outcome {
+                Ok(()) => self.events.push(Event::Swept(id)),
+                Err(error) => {
+                    failed.insert(id.clone());
+                    let is_new = !last.is_some_and(|last| last.failed.contains(&id));
+                    self.events.extend(is_new.then_some(Event::Failed(id, error)));
+                }
+            }
+        }
+        let only_nodes = unknown_hosts_with_nodes(kv, fleet).await?;
+        let twice = last.map(|last| &last.only_nodes & &only_nodes).unwrap_or_default();
+        self.events.extend(remove_nodes(kv, prefix, &twice).await?.into_iter().map(Event::RemovedNode));
+        let has_new_nodes = twice.len() < only_nodes.len();
+        self.last_sweep =
+            Some(LastSweep { at: now.steady, index: self.reading.index, only_nodes, has_new_nodes, failed });
         Ok(())
     }
 
-    fn is_time_to_sweep(&self, now: u64) -> bool {
-        let manifests = self.survey.census.manifests.len() as u64;
+    fn is_time_to_sweep(&self, now: Now) -> bool {
+        let manifests = self.reading.fleet.manifests.len() as u64;
         let pause = (manifests / MANIFESTS_SWEPT_PER_SECOND).max(MIN_SECONDS_BETWEEN_SWEEPS);
-        self.last_sweep.is_none_or(|last| last.index != self.survey.index && now.abs_diff(last.at) >= pause)
+        self.last_sweep.as_ref().is_none_or(|last| {
+            (last.index != self.reading.index || last.has_new_nodes) && now.steady - last.at >= pause
+        })
     }
 }

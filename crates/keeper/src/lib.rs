@@ -4,31 +4,35 @@
 //! two things:
 //!
 //! 1. A host changes its manifest with its record whenever it returns, and before it writes a copy or a hint.
-//! 2. A [`Census`] reads the manifests before the records, and every write to a host's keys checks that its
-//!    manifest is still as the census saw it.
+//! 2. The manifests are read before the records, and every write to a host's keys checks that its manifest is
+//!    still as it was read.
 //!
 //! So a write lands only if the host has not been back since it was seen to be away.
 //!
-//! `census`, `plan`, `outage`, `rules` and `change` decide, with no I/O and no clock. `keeper`, `retire` and
-//! `sweep` carry that out through a [`Store`].
+//! `fleet`, `states`, `hold`, `plan`, `rules` and `homes` decide, with no I/O and no clock. `read`, `writes`, `keeper`,
+//! `retire` and `sweep` talk to Consul.
 
-mod census;
-mod change;
+mod fleet;
+mod hold;
+mod homes;
 mod keeper;
-mod outage;
 mod plan;
+mod read;
 mod retire;
 mod rules;
-mod store;
-mod survey;
+mod states;
 mod sweep;
+mod writes;
 
-pub use census::{Census, Tally};
+pub use fleet::{Counts, Fleet};
+pub use hold::Hold;
+pub use homes::{Home, Trace};
 pub use keeper::{Event, Keeper};
-pub use outage::Hold;
+pub use plan::Now;
+pub use read::{read_fleet, traces};
 pub use retire::{Evicted, Forgotten, evict, evictions, forget, lift};
 pub use rules::Rules;
-pub use store::Store;
+pub use states::StateChange;
 pub use sweep::find_leftovers;
 
 #[cfg(test)]

@@ -1,26 +1,30 @@
-//! What a keeper has to do about a census. No I/O.
+//! Which hosts are to be noted, and which forgotten. No I/O.
+//!
+//! A host is forgotten once keepers have watched it stay away for long enough. That time is measured on a steady
+//! clock, and saved in the host's note now and then. No date decides anything, so no wrong clock erases early.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use consul_mine_layout::{HostId, Sighting, State};
+use consul_mine_layout::{DownNote, HostId};
 
-use crate::Census;
-use crate::census::ManifestKind;
-use crate::outage::REFILL_SECONDS;
+use crate::Fleet;
+use crate::fleet::{ManifestKind, is_past_due};
+use crate::hold::REFILL_SECONDS;
 
-/// The sightings to write, and with `None` the void ones to remove.
-///
-/// A stopped host is sighted too. Its age then counts by a keeper's clock, whatever its own says.
-pub(crate) fn notes(census: &Census, now: u64) -> BTreeMap<&HostId, Option<Sighting>> {
-    let void = census.sightings.keys().filter(|id| census.away_since(id).is_none());
-    let mut notes: BTreeMap<_, _> = void.map(|id| (id, None)).collect();
-    for (id, manifest) in &census.manifests {
-        if matches!(census.state(id), Some(State::Down | State::Stopped)) && census.away_since(id).is_none() {
-            notes.insert(id, Some(Sighting { manifest_index: manifest.index, since: now }));
-        }
-    }
-    notes
+/// The watched time is saved after this share of `forget_after`, which is what a keeper's restart can lose.
+const SAVES_UNTIL_DUE: u64 = 20;
+const SECONDS_BETWEEN_SAVES: (u64, u64) = (60, 3600);
+/// After an error, a host's erasure is tried again this much later.
+const RETRY_SECONDS: u64 = 60;
+
+/// One moment, in whole seconds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Now {
+    /// Since 1970. It is only shown to people.
+    pub unix: u64,
+    /// By a clock that nobody sets.
+    pub steady: u64,
 }
 
 /// Why a manifest and its copies should go.
@@ -33,52 +37,129 @@ pub(crate) enum Cause {
 }
 
 /// The manifests that no live host looks after.
-///
-/// A restored snapshot brings back old sightings of hosts that are alive. So a keeper erases only what it
-/// has watched for a while itself.
-#[derive(Debug, Default)]
-pub(crate) struct Watchlist(BTreeMap<HostId, Watched>);
-
 #[derive(Debug)]
-struct Watched {
-    manifest_index: u64,
-    since: u64,
-    is_kept: bool,
+pub(crate) struct Plan {
+    forget_after: Option<Duration>,
+    hosts: BTreeMap<HostId, Watched>,
 }
 
-impl Watchlist {
-    pub fn update(&mut self, census: &Census, now: u64) {
-        let mut before = std::mem::take(&mut self.0);
-        for (id, manifest) in &census.manifests {
-            let is_unattended = !census.live.contains_key(id) || census.is_outdated(id);
-            if is_unattended && matches!(manifest.kind, ManifestKind::Lasting { .. }) {
-                let old = before.remove(id).filter(|old| old.manifest_index == manifest.index);
-                let new = Watched { manifest_index: manifest.index, since: now, is_kept: false };
-                self.0.insert(id.clone(), old.unwrap_or(new));
+/// Times are by the steady clock.
+#[derive(Debug, Default)]
+struct Watched {
+    manifest_index: u64,
+    /// When this keeper began to watch.
+    since: u64,
+    /// The index of the note, when this keeper first saw it, and the seconds that had been watched by then.
+    note: Option<(u64, u64, u64)>,
+    is_kept: bool,
+    failed_at: Option<u64>,
+}
+
+impl Watched {
+    /// How long all keepers together have watched.
+    fn seconds(&self, now: Now) -> u64 {
+        self.note.map_or(0, |(_, seen_at, before)| before.saturating_add(now.steady - seen_at))
+    }
+}
+
+impl Plan {
+    pub fn new(forget_after: Option<Duration>) -> Self {
+        Self { forget_after, hosts: BTreeMap::new() }
+    }
+
+    pub fn update(&mut self, fleet: &Fleet, now: Now) {
+        let mut before = std::mem::take(&mut self.hosts);
+        for (id, manifest) in &fleet.manifests {
+            let is_unattended = !fleet.live.contains_key(id) || fleet.is_outdated(id);
+            if !is_unattended || !matches!(manifest.kind, ManifestKind::Lasting { .. }) {
+                continue;
             }
+            let old = before.remove(id).filter(|old| old.manifest_index == manifest.index);
+            let mut host = old.unwrap_or(Watched {
+                manifest_index: manifest.index,
+                since: now.steady,
+                ..Watched::default()
+            });
+            host.note = fleet.note(id).map(|note| {
+                let index = fleet.notes[id].index;
+                // Keepers that saved no watched time left only the date to go by.
+                let saved = note.watched.unwrap_or(now.unix.saturating_sub(note.since));
+                let watched = saved.max(host.seconds(now)).max(now.steady - host.since);
+                host.note.filter(|(old, ..)| *old == index).unwrap_or((index, now.steady, watched))
+            });
+            self.hosts.insert(id.clone(), host);
         }
     }
 
     /// Spares a host until it has been back.
     pub fn keep(&mut self, id: &HostId) {
-        if let Some(watched) = self.0.get_mut(id) {
-            watched.is_kept = true;
+        if let Some(host) = self.hosts.get_mut(id) {
+            host.is_kept = true;
         }
     }
 
-    pub fn due(&self, census: &Census, forget_after: Option<Duration>, now: u64) -> Vec<(HostId, Cause)> {
-        // Times are in whole seconds, so only a greater difference proves that a limit has passed.
-        let is_past = |since: u64, limit: Duration| Duration::from_secs(now.saturating_sub(since)) > limit;
-        let refill = Duration::from_secs(REFILL_SECONDS);
-        let cause = |id: &HostId, watched: &Watched| {
-            if census.evictions.contains_key(id) || census.is_outdated(id) {
-                return is_past(watched.since, refill).then_some(Cause::LeftOver);
+    /// Returns whether it is the host's first failure.
+    pub fn fail(&mut self, id: &HostId, now: Now) -> bool {
+        self.hosts.get_mut(id).is_some_and(|host| host.failed_at.replace(now.steady).is_none())
+    }
+
+    /// The notes to write, and with `None` the void ones to remove.
+    pub fn notes<'a>(
+        &'a self,
+        fleet: &'a Fleet,
+        is_outage: bool,
+        now: Now,
+    ) -> BTreeMap<&'a HostId, Option<DownNote>> {
+        let void = fleet.notes.keys().filter(|id| fleet.note(id).is_none());
+        let mut notes: BTreeMap<_, _> = void.map(|id| (id, None)).collect();
+        let (shortest, longest) = SECONDS_BETWEEN_SAVES;
+        let pause = self
+            .forget_after
+            .map_or(longest, |limit| (limit.as_secs() / SAVES_UNTIL_DUE).clamp(shortest, longest));
+        for (id, host) in self.hosts.iter().filter(|(id, _)| fleet.is_away(id)) {
+            let (old, watched) = (fleet.note(id), host.seconds(now));
+            let limit = self.forget_after.filter(|_| !host.is_kept);
+            let new = DownNote {
+                manifest_index: host.manifest_index,
+                since: old.map_or(now.unix, |old| old.since),
+                watched: Some(watched),
+                due: limit.map(|limit| (now.unix + limit.as_secs()).saturating_sub(watched)),
+                stuck: self.is_overdue(host, now) && (is_outage || host.failed_at.is_some()),
+            };
+            let is_needed = old.is_none_or(|old| {
+                old.watched.is_none_or(|saved| watched.saturating_sub(saved) >= pause)
+                    || (new.stuck && !old.stuck)
+                    || (host.is_kept && old.due.is_some())
+                    || (is_past_due(&old, now.unix) && !is_past_due(&new, now.unix))
+            });
+            if is_needed {
+                notes.insert(id, Some(new));
             }
-            let limit = forget_after?;
-            let is_overdue =
-                is_past(census.away_since(id)?, limit) && is_past(watched.since, limit.min(refill));
-            (is_overdue && !watched.is_kept).then_some(Cause::Overdue)
+        }
+        notes
+    }
+
+    pub fn due(&self, fleet: &Fleet, now: Now) -> Vec<(HostId, Cause)> {
+        let cause = |id: &HostId, host: &Watched| {
+            if host.failed_at.is_some_and(|at| now.steady < at + RETRY_SECONDS) {
+                None
+            } else if fleet.evictions.contains_key(id) || fleet.is_outdated(id) {
+                (now.steady - host.since > REFILL_SECONDS).then_some(Cause::LeftOver)
+            } else {
+                self.is_overdue(host, now).then_some(Cause::Overdue)
+            }
         };
-        self.0.iter().filter_map(|(id, watched)| Some((id.clone(), cause(id, watched)?))).collect()
+        self.hosts.iter().filter_map(|(id, host)| Some((id.clone(), cause(id, host)?))).collect()
+    }
+
+    /// A restored snapshot brings back old notes of hosts that are alive. So a keeper erases only what it has
+    /// watched for a while itself.
+    fn is_overdue(&self, host: &Watched, now: Now) -> bool {
+        // Times are in whole seconds, so only a greater difference proves that a limit has passed.
+        let is_past = |seconds, limit| Duration::from_secs(seconds) > limit;
+        self.forget_after.is_some_and(|limit| {
+            let own_share = limit.min(Duration::from_secs(REFILL_SECONDS));
+            !host.is_kept && is_past(host.seconds(now), limit) && is_past(now.steady - host.since, own_share)
+        })
     }
 }

@@ -1,16 +1,17 @@
 //! Which hosts an operator wants forgotten. No I/O.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_layout::HostId;
 use consul_mine_target::{Grains, Target};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Rules {
     /// `None` for never.
     pub forget_after: Option<Duration>,
     /// The hosts that are never forgotten.
-    pub keep: Option<Target>,
+    pub keep: Option<Arc<Target>>,
 }
 
 impl Rules {

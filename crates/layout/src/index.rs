@@ -56,6 +56,12 @@ pub fn hint(column: &Column) -> Option<&str> {
     }
 }
 
+/// The `a:b` path of the grain that an index key is about.
+pub fn path_of(column: &Column) -> Option<String> {
+    let Column::Index(fact) = column else { return None };
+    unescape(fact.split_once('/')?.0).map(Into::into)
+}
+
 fn is_hinted(fact: &str) -> bool {
     !fact.split_once('/').is_some_and(|(path, _)| builtin::INDEXED.contains(&path))
 }

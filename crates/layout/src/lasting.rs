@@ -16,8 +16,8 @@ pub enum Lasting {
     Hint(String),
     /// The host's hints may be incomplete.
     Unhinted,
-    /// Holds a [`crate::Sighting`].
-    Sighting,
+    /// Holds a [`crate::DownNote`].
+    DownNote,
     /// Holds an [`crate::Eviction`].
     Eviction,
 }
@@ -65,7 +65,7 @@ impl Lasting {
             Self::Copy(_) => LastingFolder::Copies,
             Self::Hint(_) => LastingFolder::Hints,
             Self::Unhinted => LastingFolder::Unhinted,
-            Self::Sighting => LastingFolder::Down,
+            Self::DownNote => LastingFolder::Down,
             Self::Eviction => LastingFolder::Evicted,
         }
     }
@@ -97,7 +97,7 @@ impl Prefix {
         let (key, id) = match LastingFolder::parse(folder)? {
             LastingFolder::Manifests => (Lasting::Manifest, rest),
             LastingFolder::Unhinted => (Lasting::Unhinted, rest),
-            LastingFolder::Down => (Lasting::Sighting, rest),
+            LastingFolder::Down => (Lasting::DownNote, rest),
             LastingFolder::Evicted => (Lasting::Eviction, rest),
             LastingFolder::Copies => {
                 let (id, column) = rest.split_once('/')?;
@@ -125,7 +125,7 @@ mod tests {
             (Lasting::Copy(Column::Data("f".parse().unwrap())), "mine/copies/a=2Fb/data/f"),
             (Lasting::Hint("role/web".into()), "mine/hints/role/web/a=2Fb"),
             (Lasting::Unhinted, "mine/unhinted/a=2Fb"),
-            (Lasting::Sighting, "mine/down/a=2Fb"),
+            (Lasting::DownNote, "mine/down/a=2Fb"),
             (Lasting::Eviction, "mine/evicted/a=2Fb"),
         ] {
             assert_eq!(prefix.lasting_key(&lasting, &id), key);

@@ -20,7 +20,7 @@ mod sessions;
 pub use keys::{Column, Folder, Prefix};
 pub use lasting::{Lasting, LastingFolder};
 pub use manifest::{Manifest, Remember};
-pub use marks::{Eviction, Sighting};
+pub use marks::{DownNote, Eviction};
 pub use names::{FunctionName, HostId, NameError};
 pub use presence::{Presence, State};
 pub use record::{FunctionHealth, HostRecord, NoLongerPublished, Out, OutState, Partial};

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::{Eviction, FunctionHealth, FunctionName, HostRecord, Manifest, OutState, Sighting};
+use crate::{DownNote, Eviction, FunctionHealth, FunctionName, HostRecord, Manifest, OutState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
@@ -76,11 +76,11 @@ impl Presence {
     }
 
     /// A host that has a manifest, last written at `manifest_index`, and no record.
-    pub fn remembered(manifest: &Manifest, manifest_index: u64, sighting: Option<Sighting>) -> Self {
-        let seen_down = sighting.filter(|sighting| sighting.manifest_index == manifest_index);
+    pub fn remembered(manifest: &Manifest, manifest_index: u64, note: Option<DownNote>) -> Self {
+        let seen_down = note.filter(|note| note.manifest_index == manifest_index);
         let (state, since) = match manifest.stopped {
             Some(since) => (State::Stopped, Some(since)),
-            None => (State::Down, seen_down.map(|sighting| sighting.since)),
+            None => (State::Down, seen_down.map(|note| note.since)),
         };
         let agent = Some(manifest.agent.clone());
         Self { state, since, reason: None, agent, failing: failing(&manifest.functions) }
@@ -97,9 +97,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sighting_from_before_the_last_return_gives_no_time() {
-        let sighting = Some(Sighting { manifest_index: 7, since: 100 });
-        let since = |index| Presence::remembered(&Manifest::default(), index, sighting).since;
+    fn a_note_from_before_the_last_return_gives_no_time() {
+        let note = Some(DownNote { manifest_index: 7, since: 100, ..DownNote::default() });
+        let since = |index| Presence::remembered(&Manifest::default(), index, note).since;
         assert_eq!((since(7), since(8)), (Some(100), None));
     }
 }

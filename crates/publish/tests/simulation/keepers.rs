@@ -5,8 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
-use consul_mine_client::{Entry, Error, Kv, Op, Read};
-use consul_mine_keeper::{Event, Keeper, Rules, Store};
+use consul_mine_keeper::{Event, Keeper, Now, Rules};
 use consul_mine_layout::Prefix;
 use consul_mine_testkit::Consul;
 use tokio::task::{JoinHandle, spawn_local};
@@ -27,8 +26,9 @@ impl Keepers {
                 Keeper::new(Prefix::default(), Rules { forget_after: Some(forget_after), keep: None });
             spawn_local(async move {
                 loop {
+                    let seconds = started.elapsed().as_secs();
                     // A round that fails is simply run again.
-                    let _ = keeper.round(&ForKeeper(consul.clone()), started.elapsed().as_secs()).await;
+                    let _ = keeper.round(&consul, Now { unix: seconds, steady: seconds }).await;
                     for _ in keeper.events().iter().filter(|event| matches!(event, Event::Forgot(_))) {
                         forgotten.set(forgotten.get() + 1);
                     }
@@ -43,29 +43,5 @@ impl Keepers {
     pub fn forgotten(&self) -> u32 {
         assert!(!self.tasks.iter().any(JoinHandle::is_finished), "a keeper panicked");
         self.forgotten.get()
-    }
-}
-
-struct ForKeeper(Consul);
-
-impl Store for ForKeeper {
-    async fn snapshot(&self, reads: &[Read], found: impl FnMut(Entry)) -> Result<(), Error> {
-        self.0.snapshot(reads, found).await
-    }
-
-    async fn keys(&self, start: &str) -> Result<Vec<String>, Error> {
-        self.0.keys(start).await
-    }
-
-    async fn probe(&self, folder: &str) -> Result<u64, Error> {
-        self.0.probe(folder).await
-    }
-
-    async fn folder_index(&self, folder: &str) -> Result<u64, Error> {
-        self.0.folder_index(folder).await
-    }
-
-    async fn transact(&self, ops: &[Op<'_>]) -> Result<(), Error> {
-        self.0.transact(ops).await.map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! What one snapshot holds of one host.
 
 use consul_mine_client::Entry;
-use consul_mine_layout::{Column, FunctionName, HostRecord, Manifest, Partial, Presence, Remember, Sighting};
+use consul_mine_layout::{Column, DownNote, FunctionName, HostRecord, Manifest, Partial, Presence, Remember};
 use consul_mine_target::Doubt;
 
 use super::grains::{Judgement, Verdict};
@@ -35,7 +35,7 @@ pub struct Extra {
     pub record: Option<Box<HostRecord>>,
     pub manifest: Option<Box<StoredManifest>>,
     pub doubt_by_id: Option<Doubt>,
-    pub down_since: Option<Sighting>,
+    pub down_since: Option<DownNote>,
     pub is_unindexed: bool,
     /// The faults are reported only for a host that the answer concerns.
     pub newer_format: Option<u64>,

@@ -8,11 +8,12 @@ mod presence;
 mod retire;
 
 use consul_mine_cli::{Failure, Kind};
+use consul_mine_client::Error;
 use consul_mine_layout::{FunctionName, HostId};
 use consul_mine_read::{Found, Mine, Query, States, Want};
 use consul_mine_target::Target;
 
-use crate::cli::{Context, IncludeDown, OptionalTarget, TargetArgs, TypeWord, warn_all};
+use crate::cli::{Context, IncludeDown, OptionalTarget, TargetArgs, TypeWord, read_failure, warn_all};
 
 #[derive(Debug, clap::Subcommand)]
 #[command(defer = true)]
@@ -54,7 +55,7 @@ pub enum Command {
     },
     /// Take hosts out of every answer, running or not, and keep them out
     Evict(retire::Evict),
-    /// Note when hosts go down, forget them after a time, and serve metrics
+    /// Log each change of a host's state, forget hosts after a time, and serve metrics
     #[command(
         after_help = "Example:\n  consul-mine keeper --forget-after 30d --keep 'G@role:ca' --listen 127.0.0.1:9855"
     )]
@@ -71,10 +72,10 @@ pub async fn run(command: Command, context: &Context) -> Result<(), Failure> {
         Command::Explain { target, id, function, down } => {
             explain::run(context, &target.parse(config)?, &id, function.as_ref(), down.states()).await
         }
-        Command::Doctor => doctor::run(local_mine(context)?, context.common.out).await,
-        Command::Forget { ids } => retire::forget(writable_mine(context)?, ids, context.common.out).await,
-        Command::Evict(args) => retire::evict(writable_mine(context)?, args, context.common.out).await,
-        Command::Keeper(args) => keeper::run(writable_mine(context)?, args, &config.nodegroups).await,
+        Command::Doctor => doctor::run(&mine_by_flag(context), context.common.out).await,
+        Command::Forget { ids } => retire::forget(&mine_by_flag(context), ids, context.common.out).await,
+        Command::Evict(args) => retire::evict(&mine_by_flag(context), args, context.common.out).await,
+        Command::Keeper(args) => keeper::run(&mine_by_flag(context), args, &config.nodegroups).await,
     }
 }
 
@@ -94,21 +95,15 @@ async fn read_records(context: &Context, target: Target, states: States) -> Resu
     Ok(found)
 }
 
-/// For the commands that use the client directly, and so stay in its own datacenter.
-fn local_mine(context: &Context) -> Result<&Mine, Failure> {
-    if context.common.datacenter.is_some() {
-        return Err(Failure::usage(
-            "this command takes no --datacenter. Point it at a Consul of that datacenter with --consul-addr",
-        ));
-    }
-    Ok(&context.mine)
+/// The config's datacenters are those to read. What erases or examines a mine leaves the local one only by a flag.
+fn mine_by_flag(context: &Context) -> Mine {
+    Mine { datacenters: context.common.datacenter.clone().unwrap_or_default(), ..context.mine.clone() }
 }
 
-fn writable_mine(context: &Context) -> Result<&Mine, Failure> {
-    if context.common.stale.is_some() {
-        return Err(Failure::usage(
-            "this command takes no --stale, since an old view could erase a live host",
-        ));
-    }
-    local_mine(context)
+/// [`Mine::patiently`], for a call on the client itself.
+async fn patiently<T, F: Future<Output = Result<T, Error>>>(
+    mine: &Mine,
+    attempt: impl Fn() -> F,
+) -> Result<T, Failure> {
+    mine.patiently(|| async { Ok(attempt().await?) }).await.map_err(read_failure)
 }

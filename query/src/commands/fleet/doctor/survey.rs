@@ -1,29 +1,24 @@
-//! Tallies every key of the mine. No I/O.
+//! Looks over every key of the mine. No I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use consul_mine_cli::format_time;
 use consul_mine_client::Entry;
-use consul_mine_layout::{
-    Column, FORMAT, FunctionName, HostId, HostRecord, Lasting, Manifest, Prefix, Presence, State,
-};
+use consul_mine_layout::{Column, FORMAT, FunctionName, HostId, HostRecord, Lasting, Manifest, Prefix};
 use serde_json::Value;
 
-/// Takes the live keys first, and the evictions last.
+/// Takes the records first.
 #[derive(Default)]
 pub struct Survey {
-    pub alive: usize,
-    pub states: BTreeMap<HostId, State>,
     pub versions: BTreeMap<String, usize>,
     pub unheld: Vec<String>,
     pub corrupt: Vec<String>,
     pub newer: BTreeSet<String>,
     pub unindexed: Vec<String>,
     pub failing: Vec<String>,
-    pub evicted_yet_alive: Vec<String>,
     functions: BTreeSet<FunctionName>,
     /// The parts of the index that a record names, and in which no key was found.
-    unseen_index: BTreeSet<Column>,
+    missing_index: BTreeSet<Column>,
 }
 
 impl Survey {
@@ -31,23 +26,19 @@ impl Survey {
         if let Some((column, id)) = prefix.parse_key(&entry.key) {
             self.add_live(entry, &column, id);
         } else if let Some((lasting, id)) = prefix.parse_lasting_key(&entry.key) {
-            self.add_lasting(entry, &lasting, id);
+            self.add_lasting(entry, &lasting, &id);
         }
     }
 
     /// The folders that may look empty only because the token may not read them.
     pub fn folders_to_probe(&self, prefix: &Prefix) -> Vec<String> {
         let data = self.functions.iter().cloned().map(Column::Data);
-        data.chain(self.unseen_index.iter().cloned()).map(|column| prefix.folder(&column)).collect()
+        data.chain(self.missing_index.iter().cloned()).map(|column| prefix.folder(&column)).collect()
     }
 
     fn add_live(&mut self, entry: &Entry, column: &Column, id: HostId) {
         if entry.session.is_none_or(str::is_empty) {
             return self.unheld.push(entry.key.to_string());
-        }
-        if *column == Column::Hosts {
-            self.alive += 1;
-            self.states.insert(id.clone(), State::Up);
         }
         if self.note_if_newer(entry, &id) {
             return;
@@ -55,21 +46,20 @@ impl Survey {
         match column {
             Column::Hosts => {
                 if let Some(record) = self.parse(entry, HostRecord::parse) {
-                    self.add_record(id, record);
+                    self.add_record(&id, record);
                 }
             }
             Column::Grains | Column::Data(_) => self.check_json(entry),
             Column::Unindexed => self.unindexed.push(id.to_string()),
-            Column::Index(_) => _ = self.unseen_index.remove(column),
+            Column::Index(_) => _ = self.missing_index.remove(column),
             Column::Restricted(_) | Column::Settled | Column::Returned => {}
         }
     }
 
-    fn add_record(&mut self, id: HostId, record: HostRecord) {
-        let state = Presence::live(&record).state;
+    fn add_record(&mut self, id: &HostId, record: HostRecord) {
         *self.versions.entry(record.agent).or_default() += 1;
         let columns = record.keys.iter().filter_map(|key| Column::parse(key));
-        self.unseen_index.extend(columns.filter(|column| matches!(column, Column::Index(_))));
+        self.missing_index.extend(columns.filter(|column| matches!(column, Column::Index(_))));
         for (name, health) in record.functions {
             if let Some(since) = health.failing_since {
                 let cause = if health.denied { " (its token may not write it)" } else { "" };
@@ -77,27 +67,15 @@ impl Survey {
             }
             self.functions.insert(name);
         }
-        self.states.insert(id, state);
     }
 
-    fn add_lasting(&mut self, entry: &Entry, lasting: &Lasting, id: HostId) {
-        if self.note_if_newer(entry, &id) {
+    fn add_lasting(&mut self, entry: &Entry, lasting: &Lasting, id: &HostId) {
+        if self.note_if_newer(entry, id) {
             return;
         }
         match lasting {
-            Lasting::Manifest => {
-                if let Some(manifest) = self.parse(entry, Manifest::parse) {
-                    let state = Presence::remembered(&manifest, entry.modify_index, None).state;
-                    self.states.entry(id).or_insert(state);
-                }
-            }
+            Lasting::Manifest => _ = self.parse(entry, Manifest::parse),
             Lasting::Copy(Column::Grains | Column::Data(_)) => self.check_json(entry),
-            Lasting::Eviction => {
-                let before = self.states.insert(id.clone(), State::Evicted);
-                if matches!(before, Some(State::Up | State::Drained | State::Unready)) {
-                    self.evicted_yet_alive.push(id.to_string());
-                }
-            }
             _ => {}
         }
     }

@@ -1,48 +1,111 @@
 //! The keeper's metrics, in Prometheus's text format. No I/O.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use consul_mine_cli::printable;
-use consul_mine_keeper::{Event, Keeper, Tally};
-use consul_mine_layout::State;
+use consul_mine_keeper::{Counts, Event, Keeper};
+use consul_mine_layout::{HostId, State};
 
-#[derive(Debug, Default)]
+/// Of one keeper for each datacenter. Their hosts are added up.
+#[derive(Debug)]
 pub struct Metrics {
-    /// `None` while Consul cannot be read, so that old counts never pass for today's.
-    tally: Option<Tally>,
-    is_holding: bool,
+    rounds: Vec<Option<Round>>,
     forgotten: usize,
 }
 
+#[derive(Clone, Debug)]
+struct Round {
+    counts: Counts,
+    is_holding: bool,
+    /// Empty if there is no other datacenter to compare them with.
+    live: Vec<HostId>,
+}
+
 impl Metrics {
-    pub fn update(&mut self, keeper: &Keeper, round_worked: bool) {
-        self.tally = round_worked.then(|| keeper.census().tally());
-        self.is_holding = keeper.hold().is_some();
+    pub fn new(keepers: usize) -> Self {
+        Self { rounds: vec![None; keepers], forgotten: 0 }
+    }
+
+    pub fn update(&mut self, number: usize, keeper: &Keeper, round_worked: bool, now: u64) {
+        let (fleet, has_others) = (keeper.fleet(), self.rounds.len() > 1);
+        let round = || Round {
+            counts: fleet.counts(now),
+            is_holding: keeper.hold().is_some(),
+            live: fleet.live_ids().filter(|_| has_others).cloned().collect(),
+        };
+        self.rounds[number] = round_worked.then(round);
         self.forgotten += keeper.events().iter().filter(|event| matches!(event, Event::Forgot(_))).count();
     }
 }
 
 impl fmt::Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        heading(f, "keeper_up", "gauge", "Whether the keeper's last round with Consul worked.")?;
-        writeln!(f, "consul_mine_keeper_up {}", u8::from(self.tally.is_some()))?;
+        let rounds: Option<Vec<_>> = self.rounds.iter().map(Option::as_ref).collect();
+        gauge(
+            f,
+            "keeper_up",
+            "Whether the keeper's last round with Consul worked.",
+            rounds.is_some().into(),
+        )?;
         heading(f, "forgotten_hosts_total", "counter", "Hosts that this keeper has forgotten.")?;
         writeln!(f, "consul_mine_forgotten_hosts_total {}", self.forgotten)?;
-        let Some(tally) = &self.tally else { return Ok(()) };
+        // Old counts, or a part of them, must not pass for today's.
+        let Some(rounds) = rounds else { return Ok(()) };
+        let sum =
+            |count: &dyn Fn(&Counts) -> usize| rounds.iter().map(|round| count(&round.counts)).sum::<usize>();
 
-        heading(f, "keeper_holding", "gauge", "Whether an outage keeps the keeper from erasing.")?;
-        writeln!(f, "consul_mine_keeper_holding {}", u8::from(self.is_holding))?;
+        let is_holding = rounds.iter().any(|round| round.is_holding);
+        gauge(f, "keeper_holding", "Whether an outage keeps the keeper from erasing.", is_holding.into())?;
         heading(f, "hosts", "gauge", "Hosts in each state.")?;
         for state in State::ALL {
-            writeln!(f, "consul_mine_hosts{{state=\"{state}\"}} {}", tally.states.get(&state).unwrap_or(&0))?;
+            let hosts = sum(&|counts| counts.states.get(&state).copied().unwrap_or(0));
+            writeln!(f, "consul_mine_hosts{{state=\"{state}\"}} {hosts}")?;
         }
         heading(f, "failing_hosts", "gauge", "Live hosts on which a function fails, or may not be written.")?;
-        for (name, hosts) in &tally.failing {
+        for name in rounds.iter().flat_map(|round| round.counts.failing.keys()).collect::<BTreeSet<_>>() {
+            let hosts = sum(&|counts| counts.failing.get(name).copied().unwrap_or(0));
             writeln!(f, "consul_mine_failing_hosts{{function=\"{}\"}} {hosts}", label(name.as_str()))?;
         }
-        heading(f, "unindexed_hosts", "gauge", "Live hosts that the grain index does not cover.")?;
-        writeln!(f, "consul_mine_unindexed_hosts {}", tally.unindexed)
+        gauge(
+            f,
+            "unindexed_hosts",
+            "Live hosts that the grain index does not cover.",
+            sum(&|counts| counts.unindexed),
+        )?;
+        gauge(
+            f,
+            "withholding_hosts",
+            "Live hosts that withhold a grain which others publish.",
+            sum(&|counts| counts.withholding),
+        )?;
+        let mut seen = BTreeSet::new();
+        let twice: BTreeSet<_> =
+            rounds.iter().flat_map(|round| &round.live).filter(|id| !seen.insert(*id)).collect();
+        gauge(
+            f,
+            "duplicate_hosts",
+            "Ids that are live in several of the keeper's datacenters.",
+            twice.len(),
+        )?;
+        gauge(
+            f,
+            "publishing_less_hosts",
+            "Live hosts that stopped publishing something at an upgrade.",
+            sum(&|counts| counts.publishing_less),
+        )?;
+        gauge(
+            f,
+            "overdue_hosts",
+            "Hosts that a keeper should have forgotten by now.",
+            sum(&|counts| counts.overdue),
+        )
     }
+}
+
+fn gauge(f: &mut fmt::Formatter<'_>, name: &str, help: &str, value: usize) -> fmt::Result {
+    heading(f, name, "gauge", help)?;
+    writeln!(f, "consul_mine_{name} {value}")
 }
 
 fn heading(f: &mut fmt::Formatter<'_>, name: &str, kind: &str, help: &str) -> fmt::Result {
@@ -67,7 +130,7 @@ mod tests {
 
     #[test]
     fn no_count_is_given_without_consul() {
-        let text = Metrics::default().to_string();
+        let text = Metrics::new(1).to_string();
         assert!(text.contains("\nconsul_mine_keeper_up 0\n") && !text.contains("consul_mine_hosts"));
     }
 }

@@ -13,8 +13,14 @@ from harness import ROOT, TOOLS, Mine, free_port, run, wait_for
 
 VERSION = "3008"
 MOST_HOSTS = 1000
-RUNS = 5
-TARGETS = [("role:cache", "grain"), ("role:web", "grain"), ("*", "glob")]
+RUNS = 11
+COMMON, RARE, RARE_HOSTS = "network.ip_addrs", "zk_addr", 3
+CALLS = [
+    ("role:cache", COMMON, "grain"),
+    ("role:web", COMMON, "grain"),
+    ("*", COMMON, "glob"),
+    ("*", RARE, "glob"),
+]
 
 # By path, since the name `salt` may be taken by Salt itself.
 _rig = runpy.run_path(str(ROOT / "tests/salt/rig.py"))
@@ -22,11 +28,11 @@ _rig = runpy.run_path(str(ROOT / "tests/salt/rig.py"))
 # The first call of each target is not timed: it has Salt load its modules.
 _TEMPLATE = """
 {%- set results = [] %}
-{%- for tgt, tgt_type in TARGETS %}
-{%- set hosts, times = salt["mine.get"](tgt, "network.ip_addrs", tgt_type), [] %}
+{%- for call in CALLS %}
+{%- set hosts, times = salt["mine.get"](*call), [] %}
 {%- for _ in range(RUNS) %}
 {%- set start = salt["status.time"]("%s.%f") | float %}
-{%- do salt["mine.get"](tgt, "network.ip_addrs", tgt_type) %}
+{%- do salt["mine.get"](*call) %}
 {%- do times.append((salt["status.time"]("%s.%f") | float - start) * 1000) %}
 {%- endfor %}
 {%- do results.append({"hosts": hosts, "times": times}) %}
@@ -42,22 +48,33 @@ salt_oracle.load_master(pathlib.Path(sys.argv[1]), map(json.loads, open(sys.argv
 
 def report(folder: Path, options: argparse.Namespace) -> None:
     count = min(options.hosts, MOST_HOSTS)
-    fleet = make_fleet(folder, count)
+    fleet = _fleet(folder, count)
     with Mine(folder) as mine:
         mine.fleet(fleet)
         minion = _minion(folder, mine, _start_master(folder, mine, fleet))
         stock, consul = _timed(minion, "stock"), _timed(minion, "consul")
     rows = []
-    for (tgt, _), before, after in zip(TARGETS, stock, consul, strict=True):
+    for (tgt, fun, _), before, after in zip(CALLS, stock, consul, strict=True):
         if before["hosts"] != after["hosts"]:
             raise RuntimeError(f"the two modes disagree on {tgt}")
         slow, fast = statistics.median(before["times"]), statistics.median(after["times"])
-        rows.append([f"`{tgt}`", len(after["hosts"]), f"{slow:.1f}", f"{fast:.1f}", f"{slow / fast:.1f}"])
+        rows.append(
+            [f"`{tgt}`", fun, len(after["hosts"]), f"{slow:.1f}", f"{fast:.1f}", f"{slow / fast:.1f}"]
+        )
     print_table(
         f"One mine.get inside Jinja, at {count:,} hosts, with Salt {VERSION} (median of {RUNS})",
-        ["target", "hosts", "stock mode, ms", "consul mode, ms", "times faster"],
+        ["target", "function", "hosts", "stock mode, ms", "consul mode, ms", "times faster"],
         rows,
     )
+
+
+def _fleet(folder: Path, count: int) -> Path:
+    file = make_fleet(folder, count)
+    hosts = [json.loads(line) for line in file.read_text().splitlines()]
+    for host in hosts[:RARE_HOSTS]:
+        host["mine"][RARE] = f"{host['id']}:2181"
+    file.write_text("".join(json.dumps(host) + "\n" for host in hosts))
+    return file
 
 
 def _start_master(folder: Path, mine: Mine, fleet: Path) -> int:
@@ -88,7 +105,7 @@ def _minion(folder: Path, mine: Mine, port: int) -> Any:
 def _timed(minion: Any, mode: str) -> list[dict[str, Any]]:
     progress(f"rendering in {mode} mode")
     template = minion.folder / "timed.jinja"
-    template.write_text(_TEMPLATE.replace("TARGETS", json.dumps(TARGETS)).replace("RUNS", str(RUNS)))
+    template.write_text(_TEMPLATE.replace("CALLS", json.dumps(CALLS)).replace("RUNS", str(RUNS)))
     with minion.configured(consul_mine={"mode": mode}):
         done = minion.run("salt-call", "slsutil.renderer", template, "default_renderer=jinja|json")
     return list(_rig["answer"](done)["local"])

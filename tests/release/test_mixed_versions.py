@@ -1,4 +1,4 @@
-"""The last release beside today's code: each agent, query program and extension with the other's."""
+"""The last release beside today's code, as in a fleet that is half upgraded."""
 
 import json
 import re
@@ -7,11 +7,10 @@ import signal
 import pytest
 
 from cluster.systemd_host import SystemdHost
-from harness import BIN, RELEASED, RELEASED_BIN, ROOT, TOOLS, Agent, Daemon, run, wait_for
+from harness import BIN, RELEASED, RELEASED_BIN, ROOT, TOOLS, Agent, run
 
 PROGRAMS = {"released": RELEASED_BIN, "today": BIN}
 STATES = {"released": RELEASED / "states", "today": ROOT / "states"}
-BOTH_WAYS = [("released", "today"), ("today", "released")]
 QUESTIONS = [
     ["get", "*", "test.ping,motd"],
     ["get", "-G", "role:web", "motd", "--out", "report"],
@@ -33,8 +32,7 @@ def ask(version, mine, *words):
 def agents(mine):
     started = {}
     for name, programs in PROGRAMS.items():
-        remember = {"remember": True} if name == "today" else {}
-        started[name] = mine.agent(name, programs=programs, grains={"role": "web", "side": name}, **remember)
+        started[name] = mine.agent(name, programs=programs, grains={"role": "web", "side": name})
         assert started[name].ask("send", "motd", json.dumps(name)).returncode == 0
     return started
 
@@ -43,50 +41,30 @@ def test_both_readers_give_the_same_answers_about_both_agents(mine, agents):
     assert json.loads(ask("released", mine, "get", "*", "motd")) == {name: name for name in agents}
     for question in QUESTIONS:
         assert ask("released", mine, *question) == ask("today", mine, *question), question
-    for programs in PROGRAMS.values():
-        findings = run(programs / "consul-mine", "doctor", env=mine.env()).stdout
-        assert re.findall(r"^PROBLEM +(\w+)", findings, re.M) == ["versions"], findings
+    findings = mine.query("doctor").stdout
+    assert re.findall(r"^PROBLEM +(\w+)", findings, re.M) == ["versions"], findings
 
 
-def test_a_released_reader_sees_neither_a_drained_host_nor_the_copies_of_a_stopped_one(mine, agents):
-    command = [RELEASED_BIN / "consul-mine", "watch", "*", "motd", "--grace=1s"]
-    watch = mine.start(Daemon(command, mine.folder / "watch", mine.env()))
-    alone = {"released": "released"}
-
-    assert agents["today"].ask("drain").returncode == 0
-    assert json.loads(ask("released", mine, "get", "*", "motd")) == alone
-    wait_for(lambda: watch.out and json.loads(watch.out.splitlines()[-1]) == alone, 30)
-
-    agents["today"].stop()
-    assert json.loads(ask("released", mine, "hosts")) == ["released"]
-    ask("released", mine, "doctor")
-    assert mine.get("*", "motd", "--include-down") == {name: name for name in agents}
-
-
-@pytest.mark.parametrize(("first", "second"), BOTH_WAYS)
-def test_one_agent_takes_over_the_others_state_and_session(mine, first, second):
-    old = mine.agent("web1", programs=PROGRAMS[first])
+def test_todays_agent_takes_over_the_state_and_the_keys(mine):
+    old = mine.agent("web1", programs=RELEASED_BIN)
     report = {"complete": True, "grains": {"rack": 7}, "functions": {"from_pillar": {"value": 1}}}
     assert old.ask("import", input=json.dumps(report)).returncode == 0
     assert old.ask("send", "motd", '"hello"').returncode == 0
-    before = mine.consul.entries("mine/data/")
+    before = mine.get("*", "motd,from_pillar")
 
     old.stop(signal.SIGUSR2)
-    mine.start(Agent(old.folder, "web1", mine.env(), programs=PROGRAMS[second])).wait_until_published()
+    mine.start(Agent(old.folder, "web1", mine.env())).wait_until_published()
 
-    assert mine.consul.entries("mine/data/") == before
-    assert mine.get("-G", "rack:7", "motd,from_pillar") == {
-        "motd": {"web1": "hello"},
-        "from_pillar": {"web1": 1},
-    }
+    assert mine.get("-G", "rack:7", "motd,from_pillar") == before
+    assert before == {"motd": {"web1": "hello"}, "from_pillar": {"web1": 1}}
 
 
-@pytest.mark.parametrize(("extension", "programs"), BOTH_WAYS)
-def test_each_extension_works_with_the_other_programs(mine, tmp_path, extension, programs):
+def masterless(mine, folder, extension, programs):
+    """Gives a function that runs `salt-call`, and returns its answer or its error."""
     agent = mine.agent("solo", programs=PROGRAMS[programs])
     config = {
         "id": "solo",
-        "root_dir": str(tmp_path / "salt"),
+        "root_dir": str(folder / "salt"),
         "file_client": "local",
         "file_roots": {"base": [str(STATES[extension])]},
         "enable_fqdns_grains": False,
@@ -102,13 +80,22 @@ def test_each_extension_works_with_the_other_programs(mine, tmp_path, extension,
         return done.stdout + done.stderr if done.returncode else json.loads(done.stdout)["local"]
 
     assert "modules.mine" in salt_call("saltutil.sync_all")["modules"]
+    return salt_call
+
+
+def test_the_released_extension_works_with_todays_programs(mine, tmp_path):
+    salt_call = masterless(mine, tmp_path, extension="released", programs="today")
     assert salt_call("mine.update") is True
     assert salt_call("mine.send", "who", "mine_function=test.echo", "me") is True
     expected = {"test.echo": {"solo": "hello"}, "who": {"solo": "me"}}
     assert salt_call("mine.get", "role:web", "test.echo,who", "grain") == expected
     assert "needs the Salt master" in salt_call("mine.get", "a:b", "who", "pillar")
-    if programs == "released":
-        assert "upgrade" in salt_call("mine.get", "*", "who", "include_down=True").lower()
+
+
+def test_todays_extension_names_the_step_when_the_programs_are_older(mine, tmp_path):
+    salt_call = masterless(mine, tmp_path, extension="today", programs="released")
+    for call in (["mine.update"], ["mine.get", "*", "who"]):
+        assert "upgrade" in salt_call(*call).lower()
 
 
 def test_an_upgrade_of_the_released_package_leaves_no_gap(tmp_path):

@@ -1,4 +1,4 @@
-# A cluster to try things on and to break: see docs/cluster.md.
+# A cluster to try things on and to break: see cluster/README.md.
 
 x-container: &container
   image: ${CLUSTER_IMAGE:-consul-mine-cluster}

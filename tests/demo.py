@@ -40,8 +40,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with tempfile.TemporaryDirectory() as folder, Mine(Path(folder)) as mine:
         agents = {
-            name: mine.agent(name, ttl=f"{TTL}s", remember=True, grains={"role": role})
-            for name, role in ROLES.items()
+            name: mine.agent(name, ttl=f"{TTL}s", grains={"role": role}) for name, role in ROLES.items()
         }
         print(f"Started Consul on loopback, and agents for {', '.join(agents)} with a TTL of {TTL} s.")
         show_query(mine)
@@ -49,7 +48,7 @@ def main() -> None:
         agents["web2"].kill()
         print(f"gone after {count_down(mine, 'web2'):.1f} s.")
         show_query(mine)
-        print("These agents run with `remember`, so web2's last values are still there for who asks.")
+        print("web2 is remembered for two days, for readers that want the whole fleet.")
         show_query(mine, "--include-down")
     print("Stopped everything, and removed its files.")
 

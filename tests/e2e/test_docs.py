@@ -8,7 +8,8 @@ import pytest
 
 from harness import BIN, ROOT, clean_env, run
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*MANUAL, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md", ROOT / "cluster/README.md"]
 
 
 def blocks(page, language):
@@ -17,22 +18,20 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("program", ["consul-mine", "consul-mine-agent"])
 def test_every_command_and_flag_is_listed(program):
-    manual = "".join(page.read_text() for page in PAGES)
-    reference = (ROOT / "docs" / ("agent.md" if program.endswith("agent") else "query.md")).read_text()
+    manual = "".join(page.read_text() for page in MANUAL)
+    reference = (ROOT / "docs/reference.md").read_text().split("\n## Commands\n")[1].split("\n## ")[0]
     top = run(program, "--help").stdout
     commands = set(re.findall(r"^  (\w+)  ", top.split("Commands:")[1].split("\n\n")[0], re.M)) - {"help"}
     helps = "".join(run(program, command, "--help").stdout for command in commands)
     flags = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", helps, re.M)) - {"--help"}
     assert len(commands) >= 7 and len(flags) > 10 and "Examples:" in top
-    # A command has a row of its program's table, and a flag stands in code, as a whole word.
-    assert [
-        name for name in commands if not re.search(rf"^\| \[?`({program} )?{name}\b", reference, re.M)
-    ] == []
+    assert [name for name in commands if not re.search(rf"`({program} )?{name}`", reference)] == []
+    # A flag stands in code, as a whole word.
     code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.S))
     assert sorted(flags - set(re.findall(r"--[\w-]+", code))) == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
         target = page.parent / path if path else page
@@ -45,14 +44,12 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[2:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+    assert [page.name for page in MANUAL[1:] if f"(docs/{page.name})" not in MANUAL[0].read_text()] == []
 
 
 def test_the_sample_configs_work(mine, tmp_path):
     (tmp_path / "token").write_text("anything")
-    (tmp_path / "agent.yaml").write_text(
-        blocks("configuration.md", "yaml")[0].replace("/etc/consul-mine/", "")
-    )
+    (tmp_path / "agent.yaml").write_text(blocks("publishing.md", "yaml")[0].replace("/etc/consul-mine/", ""))
     done = run(
         "consul-mine-agent",
         "check",
@@ -65,7 +62,7 @@ def test_the_sample_configs_work(mine, tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert list(json.loads(done.stdout)["mine"]) == ["disk.usage", "network.ip_addrs"]
-    (tmp_path / "query.yaml").write_text(blocks("query.md", "yaml")[0])
+    (tmp_path / "query.yaml").write_text(blocks("reference.md", "yaml")[0])
     mine.agent("lb1", grains={"role": "lb"})
     assert mine.hosts("-N", "frontend", "--config", tmp_path / "query.yaml") == ["lb1"]
 

@@ -1,4 +1,4 @@
-"""docs/recipes.md, with the real tools. The one for `salt -L` is in tests/salt."""
+"""docs/asking.md, with the real tools. The one for `salt -L` is in tests/salt."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The commands of docs/walk-through.md give the output that it shows."""
+"""The commands of docs/getting-started.md give the output that it shows."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shlex
 
 from harness import BIN, ROOT, TOOLS, clean_env, run
 
-PAGE = (ROOT / "docs/walk-through.md").read_text()
+PAGE = (ROOT / "docs/getting-started.md").read_text()
 
 # A reader takes a moment between two commands, so one that prints is tried until it prints what is shown.
 EXPECT = """

@@ -1,4 +1,4 @@
-"""The recipes of docs/watch.md, run as they are written."""
+"""The recipes of docs/asking.md, run as they are written."""
 
 import json
 import re
@@ -7,8 +7,8 @@ from harness import ROOT, Daemon, host, wait_for
 from harness.watching import ChangingFleet, lines
 
 HAPROXY, PROMETHEUS = re.findall(
-    r"^```sh\n(.*?)^```", (ROOT / "docs/watch.md").read_text().split("## Recipes")[1], re.M | re.S
-)
+    r"^```sh\n(.*?)^```", (ROOT / "docs/asking.md").read_text().split("## Recipes")[1], re.M | re.S
+)[:2]
 
 
 def start(mine, recipe):
@@ -32,7 +32,8 @@ def test_the_haproxy_recipe_writes_only_addresses_and_none_once_all_hosts_are_dr
         "999.0.0.1",
         "127.0.0.1",
     ]
-    servers = [server("web1", "127.0.0.1"), server("web2", "127.0.0.2"), server("web3", *bad)]
+    servers = [server("web1", "127.0.0.1"), server("web2", "172.17.0.1", "127.0.0.2", address="127.0.0.2")]
+    servers += [server(f"odd{number}", text) for number, text in enumerate(bad)]
     fleet = ChangingFleet(mine, servers)
     start(mine, HAPROXY)
     wait_for((tmp_path / "reloaded").exists, 30)

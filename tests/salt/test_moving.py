@@ -1,4 +1,4 @@
-"""A fleet moves from Salt's mine to Consul by the commands and options of docs/moving.md, and lives there."""
+"""A fleet moves from Salt's mine to Consul by the commands and options of docs/salt.md, and lives there."""
 
 import json
 import random
@@ -18,7 +18,7 @@ from .sandbox import Sandbox, needs_root, wrap
 
 pytestmark = pytest.mark.timeout(900)
 
-GUIDE = (ROOT / "docs/moving.md").read_text()
+GUIDE = (ROOT / "docs/salt.md").read_text().split("\n## Moving over\n")[1].split("\n## ")[0]
 MIRROR, RULES = (
     yaml.safe_load(text)["consul_mine"] for text in re.findall(r"```yaml\n(.*?)```", GUIDE, re.S)
 )
@@ -46,7 +46,7 @@ QUESTIONS = [
 
 
 def let_the_user_salt_read_consul(version, sandbox, mine, folder):
-    """As docs/formula.md says, on a host whose query.yaml is root's alone."""
+    """As docs/salt.md says, on a host whose query.yaml is root's alone."""
     query_config = sandbox.path("/etc/consul-mine/query.yaml")
     query_config.parent.mkdir()
     query_config.write_text(json.dumps({"consul": {"address": mine.consul.url}}))

@@ -1,6 +1,6 @@
 //! The keys that consul-mine keeps in Consul, and its grain index. Free of I/O.
 //!
-//! `docs/keys.md` describes the format. Whatever this crate says about stored bytes is frozen with
+//! `docs/internals.md` lists the folders. Whatever this crate says about stored bytes is frozen with
 //! [`FORMAT`], since old and new agents and readers share one Consul.
 
 pub mod escape;

@@ -4,7 +4,14 @@
 #     pillar='{"consul_mine": {"rolling_restart": {"restart": "systemctl restart shop"}}}'
 #
 # It stops at the first failure and exits nonzero, and that host stays drained. Each host needs a
-# `ready` check in its agent.yaml. docs/salt.md lists the settings.
+# `ready` check in its agent.yaml. The settings:
+#
+#   restart             The shell command.
+#   tgt, tgt_type, fun  The hosts are those that have this function: role:web, grain, network.ip_addrs.
+#   pause               Seconds for the load balancers to follow, and for open requests to end: 10.
+#   balancer            {tgt, tgt_type, sls}: a state to apply on the load balancers before each pause.
+#                       Without it they have to follow by themselves, through a watch or events.
+#   wait                How long a host has to become ready: 5m.
 {%- set settings = salt["pillar.get"]("consul_mine:rolling_restart") or {} %}
 {#- With a single host, draining it would leave nobody to serve. #}
 {%- set hosts = salt["consul_mine.get"](

@@ -25,7 +25,7 @@ def test_explain_shows_each_term_and_the_verdict(mine):
 
 
 def test_explain_does_not_call_a_host_dead_for_its_grains(mine):
-    mine.fleet([host("corrupt"), host("missing")])
+    mine.fleet([host("corrupt"), host("missing")], "--ttl", "10m").kill()
     mine.consul.call("PUT", "kv/mine/grains/corrupt", b"{oops")
     mine.consul.call("DELETE", "kv/mine/grains/missing")
     for name in ["corrupt", "missing"]:

@@ -21,6 +21,11 @@ FLEET = [
 ]
 
 
+def unrepaired(mine, hosts):
+    """Publish hosts, and leave no publisher that would repair what a test does to their keys."""
+    mine.fleet(hosts, "--ttl", "10m").kill()
+
+
 def test_shapes_and_forms(mine):
     mine.fleet(FLEET)
     addresses = {"web1": ["10.0.0.1"], "web2": ["10.0.0.2", "::2"]}
@@ -139,7 +144,7 @@ def test_keys_with_no_session_are_nobodys(mine):
 
 
 def test_a_corrupt_value_costs_only_its_host(mine):
-    mine.fleet([host(name) for name in "abcd"])
+    unrepaired(mine, [host(name) for name in "abcd"])
     for key, junk in [("data/f/a", b"{oops"), ("data/f/b", b"[" * 100_000), ("grains/c", b"\xff")]:
         mine.consul.call("PUT", f"kv/mine/{key}", junk)
     done = mine.query("get", "-G", "id:*", "f")
@@ -148,7 +153,7 @@ def test_a_corrupt_value_costs_only_its_host(mine):
 
 
 def test_a_newer_format_is_reported_and_its_index_is_not_trusted(mine):
-    mine.fleet([host("new", role="db"), host("old", role="web")])
+    unrepaired(mine, [host("new", role="db"), host("old", role="web")])
     session = mine.consul.entries()["mine/hosts/new"]["Session"]
     for key, value in [("hosts/new", b'{"format":2}'), ("index/role/web/new", b""), ("data/f/new", b"1")]:
         mine.consul.call("PUT", f"kv/mine/{key}?acquire={session}&flags=2", value)
@@ -196,6 +201,6 @@ def test_an_empty_list_is_no_line_and_so_no_host(mine):
 
 
 def test_a_key_that_our_json_library_reserves_costs_only_its_host(mine):
-    mine.fleet([host("a"), host("b")])
+    unrepaired(mine, [host("a"), host("b")])
     mine.consul.call("PUT", "kv/mine/grains/a", b'{"$serde_json::private::Number": "x"}')
     assert list(mine.grains("*")) == ["b"]

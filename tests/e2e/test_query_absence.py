@@ -21,7 +21,8 @@ class Part:
         self.mine, self.prefix, self.env = mine, prefix, mine.env(CONSUL_MINE_PREFIX=prefix)
 
     def fleet(self, *hosts):
-        self.mine.fleet(list(hosts), "--prefix", self.prefix, "--ttl", "10m")
+        """The keys outlast the test, and no publisher is left to repair what the test does to them."""
+        self.mine.fleet(list(hosts), "--prefix", self.prefix, "--ttl", "10m").kill()
 
     def query(self, *words):
         return self.mine.query(*words, env=self.env)

@@ -13,7 +13,7 @@
 # The root of all keys in Consul. Readers must use the same.
 #prefix: mine
 
-# Where a Salt minion's id, grains and mine_functions are read from. null reads none.
+# The Salt minion's config. salt-call is asked for the id and the grains. null never asks Salt.
 #salt_config_dir: /etc/salt
 
 # Grains to publish and to be targeted by, written as in a minion's config.
@@ -23,16 +23,18 @@
 # Publish nothing until these grains are set.
 #require_grains: [role]
 
-# Grains that are never published. Every reader of the mine can see all the others.
+# Grains that are never published, whatever their source.
 #secret_grains: ["*password*", "*passwd*", "*secret*", "*token*"]
 
-# Grains that are published though their names look secret.
-#public_grains: ["cassandra:num_tokens"]
+# Salt's grains are private, but for its built-in ones and names such as role and env. These are published too.
+# Only an exact path publishes a grain whose name looks secret.
+#public_grains: [datacenter_row, "cassandra:num_tokens"]
 
 # Interfaces to leave out of the network grains and functions.
 #ignore_interfaces: ["veth*"]
 
-# Keep copies that outlive the session, so that --include-down finds this host when it is down.
+# How long --include-down finds this host when it is down. Default: about two days.
+# true: until it is forgotten. false: not at all.
 #remember: true
 
 # Serve this host only while a check passes.
@@ -41,7 +43,8 @@
 #  interval: 2s
 
 # What to publish, written as in a minion's config.
-# Default: the minion's mine_functions, or else test.ping and network.ip_addrs.
+# Default: the minion's own network calls, or else test.ping and network.ip_addrs.
+# Its other mine_functions are published by the Salt extension.
 #mine_functions:
 #  network.ip_addrs: []
 #  kernel_release:

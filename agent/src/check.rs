@@ -38,7 +38,10 @@ pub async fn run(
         warn(format!("left out as secret (see secret_grains and public_grains): {}", secret.join(", ")));
     }
     if !grains.private.is_empty() {
-        warn(format!("left out as private; to publish them, add `public_grains: {}`", json!(grains.private)));
+        warn(format!(
+            "left out as private; public_grains publishes those that it lists: {}",
+            grains.private.join(", ")
+        ));
     }
     host.waiting_notice().iter().for_each(warn);
     let missing = host.missing_grains();

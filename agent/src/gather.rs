@@ -81,7 +81,9 @@ pub async fn load_host(flags: &config::Flags, state_dir: &Path) -> Result<Host, 
     let (_, last) = state::last_saved(state_dir);
     let native = native(&config, Names::look_up(last.names.as_ref()))?;
     let mut reply = None;
-    if let Some(folder) = config.salt_dir.as_deref().filter(|folder| salt::is_minion(folder)) {
+    if let Some(folder) = &config.salt_dir
+        && salt::is_minion(folder).await
+    {
         let (mut program, mut files) = (salt::program(&config, None), salt::usual_files(folder));
         let asked = salt::ask(&mut program, &mut files, config.timeout()).await.1.map_err(Failure::usage)?;
         if let Some(fault) = asked.answer.broken_file() {

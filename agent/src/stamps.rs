@@ -46,6 +46,24 @@ impl Stamps {
         tokio::task::spawn_blocking(move || Self::of(&patterns)).await.unwrap_or_default()
     }
 
+    /// Waits a moment for files that have only just changed.
+    pub async fn once_steady(patterns: &BTreeSet<PathBuf>) -> Self {
+        let mut stamps = Self::look(patterns).await;
+        for _ in 0..3 {
+            tokio::time::sleep(stamps.unsteady_for()).await;
+            if std::mem::replace(&mut stamps, Self::look(patterns).await) == stamps {
+                break;
+            }
+        }
+        stamps
+    }
+
+    pub fn unsteady_for(&self) -> Duration {
+        STEADY.saturating_sub(Duration::from_millis(
+            crate::clock::unix_millis().saturating_sub(self.newest_ms()),
+        ))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -3,8 +3,6 @@
 mod args;
 mod blocking;
 mod command;
-mod disk;
-mod error;
 mod file;
 pub mod grains;
 pub(crate) mod hostname;
@@ -15,8 +13,7 @@ mod network;
 pub(crate) mod process;
 pub mod salt_call;
 pub mod secrets;
-mod ssh;
-mod status;
+mod usage;
 
 use std::time::Duration;
 
@@ -26,7 +23,6 @@ use serde_json::{Map, Value};
 
 use args::Args;
 pub(crate) use args::truthy;
-pub use error::Error;
 pub use hostname::Names;
 pub use network::{IgnoredInterfaces, default_address};
 pub use salt_call::SaltCall;
@@ -149,14 +145,35 @@ async fn native(call: &Call, context: &Context) -> Result<Value, Error> {
         "network.interface_ip" => |call, _| network::interface_ip(call),
         "network.get_hostname" => |call, _| hostname::get_hostname(call),
         "network.get_fqdn" => hostname::get_fqdn,
-        "disk.usage" => |call, _| disk::usage(call),
-        "status.loadavg" => |call, _| status::loadavg(call),
-        "ssh.host_keys" => |call, _| ssh::host_keys(call),
+        "disk.usage" => |call, _| usage::disks(call),
+        "status.loadavg" => |call, _| usage::loadavg(call),
+        "ssh.host_keys" => |call, _| file::host_keys(call),
         "file.read" => |call, _| file::read(call),
         other => return Err(Error::NeedsSalt(other.to_owned())),
     };
     let (owned, context) = (call.clone(), context.clone());
     blocking::run(call, move || collector(&owned, &context)).await
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("timed out after {}", humantime::format_duration(*.0))]
+    TimedOut(Duration),
+    #[error("the value is {} bytes, over the limit of {} KiB", .0, MAX_VALUE_BYTES / 1024)]
+    TooLarge(u64),
+    #[error("the output is over the limit of {} KiB", MAX_VALUE_BYTES / 1024)]
+    Flood,
+    /// Holds the function, or its argument, that is not native.
+    #[error("{0} is not native, and salt-call was not found; install Salt, or set salt_call")]
+    NeedsSalt(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl Error {
+    fn cannot(action: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::Failed(format!("cannot {action}: {cause}"))
+    }
 }
 
 #[cfg(test)]

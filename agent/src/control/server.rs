@@ -12,8 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
-use super::request::MAX_IMPORT_BYTES;
-use super::{Message, Reply, Request, socket};
+use super::{MAX_IMPORT_BYTES, Message, Reply, Request, socket};
 
 const READ_DEADLINE: Duration = Duration::from_secs(30);
 

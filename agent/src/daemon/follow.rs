@@ -9,7 +9,7 @@ use consul_mine_cli::Failure;
 use consul_mine_target::Grains;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::destination::Connection;
@@ -18,7 +18,7 @@ use crate::control::{Asked, Request};
 use crate::host::Host;
 use crate::salt::{self, Reply};
 use crate::stamps::{STEADY, Stamps};
-use crate::{clock, collect::SaltCall, gather};
+use crate::{collect::SaltCall, gather};
 
 const POLL: Duration = Duration::from_secs(1);
 /// A grain module may give something new while no file changes.
@@ -130,16 +130,18 @@ impl Subject {
 
     /// Also says how the files looked.
     async fn read(&mut self, config: &Config, files: &mut BTreeSet<PathBuf>) -> (Stamps, Reading) {
-        let stamps = Stamps::look(files).await;
-        let age = Duration::from_millis(clock::unix_millis().saturating_sub(stamps.newest_ms()));
         match self {
             Self::GrainsFile(path) => {
-                sleep(STEADY.saturating_sub(age)).await;
-                (Stamps::look(files).await, Reading::GrainsFile(gather::read_grains_file(path).await))
+                let stamps = Stamps::once_steady(files).await;
+                (stamps, Reading::GrainsFile(gather::read_grains_file(path).await))
             }
             Self::Salt(salt) => {
-                let folder = salt.folder.clone();
-                if !spawn_blocking(move || salt::is_minion(&folder)).await.unwrap_or(true) {
+                let stamps = Stamps::look(files).await;
+                // An editor may take a minion's only file away for a moment.
+                if salt.id_file.is_some() && !salt::is_minion(&salt.folder).await {
+                    sleep(STEADY).await;
+                }
+                if !salt::is_minion(&salt.folder).await {
                     return (stamps, Reading::Salt(Ok(None)));
                 }
                 let (stamps, reply) = salt::ask(salt, files, config.timeout()).await;

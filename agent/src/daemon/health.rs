@@ -196,7 +196,7 @@ pub fn upgrade_notices(host: &Host) -> impl Iterator<Item = String> {
     });
     let grains = (!grains.is_empty()).then(|| {
         let names = grains.join(", ");
-        format!("since the upgrade it no longer publishes the grains {names}. Add `public_grains: [{names}]` to agent.yaml")
+        format!("since the upgrade it no longer publishes the grains {names}. Add `public_grains: [{names}]` to agent.yaml, less any secret. A host that is no minion needs them in grains or grains_file")
     });
     functions.into_iter().chain(grains)
 }

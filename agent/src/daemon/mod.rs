@@ -1,6 +1,5 @@
 //! `run`: the loop that connects the host to Salt, its collectors, its socket and its publisher.
 
-mod announce;
 mod commands;
 mod destination;
 mod disk;
@@ -111,8 +110,8 @@ impl Daemon {
                 Some(asked) = self.server.requests.recv(), if !self.is_reloading => self.receive(asked),
                 Some(Ok((outcome, job))) = self.jobs.join_next() => finish(&mut self.host, &job, outcome),
                 Some(found) = self.machine.next() => self.take_names(found),
-                Some(verdict) = self.service.next_verdict() => announce::verdict(&verdict),
-                Some(event) = self.publishing.events.recv() => announce::publisher(event, self.host.id()),
+                Some(verdict) = self.service.next_verdict() => troubles::log_verdict(&verdict),
+                Some(event) = self.publishing.events.recv() => troubles::log_event(event, self.host.id()),
                 Ok(()) = self.publishing.sessions.changed() => {}
                 changed = self.publishing.reports.changed() => {
                     changed.map_err(|_| Failure::new(Kind::No, "the publisher has ended"))?;
@@ -235,6 +234,6 @@ impl Daemon {
 fn finish(host: &mut Host, job: &Job, outcome: Result<Value, collect::Error>) {
     debug!("{} {}", job.name, if outcome.is_ok() { "ran" } else { "gave no value" });
     if let Some(change) = host.finish(job, outcome, unix_time()) {
-        announce::function(change, &job.name);
+        troubles::log_function(change, &job.name);
     }
 }

@@ -104,9 +104,8 @@ pub async fn start(
 /// Reads `grains_file`, and sees whether the host is a minion. Salt is asked later, so that a restart leaves no gap.
 async fn read_inputs(config: &Config, last: Saved, troubles: &mut Troubles) -> Result<Saved, Failure> {
     let mut saved = last.with_inputs(config, None);
-    if let Some(folder) = config.salt_dir.clone() {
-        let look = timeout(gather::PATIENCE, spawn_blocking(move || salt::is_minion(&folder)));
-        saved.is_minion = !matches!(look.await, Ok(Ok(false)));
+    if let Some(folder) = &config.salt_dir {
+        saved.is_minion = timeout(gather::PATIENCE, salt::is_minion(folder)).await.unwrap_or(true);
         saved.answer.take_if(|_| !saved.is_minion);
     }
     let Some(path) = &config.grains_file else { return Ok(saved) };

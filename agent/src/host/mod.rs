@@ -7,7 +7,6 @@ pub mod minion;
 mod report;
 mod runs;
 mod schedule;
-mod slot;
 mod values;
 
 use std::sync::Arc;
@@ -18,8 +17,7 @@ use merge::Sources;
 pub use merge::{Merged, Native, Source};
 pub use report::{Import, Listing, REPORT_VERSION, Report};
 pub use runs::{Job, Runs};
-pub use schedule::Runner;
-pub use slot::HealthChange;
+pub use schedule::{HealthChange, Runner};
 use tokio::time::Instant;
 
 use crate::collect::{Call, Context};

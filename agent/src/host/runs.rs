@@ -9,8 +9,7 @@ use tokio::time::Instant;
 
 use super::limits;
 use super::merge::{Merged, Work};
-use super::schedule::{Jitter, Runner, Turn};
-use super::slot::{HealthChange, Slot};
+use super::schedule::{HealthChange, Jitter, Runner, Slot, Turn};
 use crate::collect::Call;
 use crate::config::Pace;
 

@@ -112,6 +112,10 @@ impl Host {
             None => self.merged.waiting.contains(&name) || self.merged.functions.contains_key(&name),
         };
         let was_public = |name: &&String| upgrade.grains.as_ref().is_none_or(|names| names.contains(*name));
+        // Salt's grains file is read only on a minion.
+        let grains = &self.merged.grains;
+        let is_unread = |name: &&String| !self.saved.is_minion && !grains.unsecret.contains_key(*name);
+        let unread = upgrade.grains.iter().flatten().filter(is_unread);
         NoLongerPublished {
             functions: upgrade
                 .functions
@@ -119,7 +123,7 @@ impl Host {
                 .filter(|name| name.parse().is_ok_and(is_lost))
                 .cloned()
                 .collect(),
-            grains: self.merged.grains.private.iter().filter(was_public).cloned().collect(),
+            grains: grains.private.iter().filter(was_public).chain(unread).cloned().collect(),
         }
     }
 

@@ -15,10 +15,10 @@ use log::FaultKind;
 use nix::unistd::{User, geteuid};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep;
 
 use crate::collect::{self, IgnoredInterfaces, SaltCall, salt_call};
-use crate::stamps::{STEADY, Stamps};
+use crate::stamps::Stamps;
 use crate::{clock, config::Config};
 
 /// `config.items` has the id, the grains and the options. The roots are empty so that no pillar is rendered,
@@ -40,9 +40,10 @@ fn config_files(folder: &Path) -> [PathBuf; 3] {
 }
 
 /// A folder that the agent may not read counts, since the minion's grains may be in it.
-pub fn is_minion(folder: &Path) -> bool {
-    let is_closed = folder.join("minion").metadata().is_err_and(|e| e.kind() == ErrorKind::PermissionDenied);
-    is_closed || !Stamps::of(&config_files(folder)).is_empty()
+pub async fn is_minion(folder: &Path) -> bool {
+    let files = config_files(folder);
+    let is_closed = |file: &PathBuf| file.metadata().is_err_and(|e| e.kind() == ErrorKind::PermissionDenied);
+    spawn_blocking(move || is_closed(&files[0]) || !Stamps::of(&files).is_empty()).await.unwrap_or(true)
 }
 
 /// What to watch before Salt has said more.
@@ -72,14 +73,13 @@ pub async fn ask(
     let network = || collect::grains::network(&IgnoredInterfaces::default()).unwrap_or_default();
     let mut tries = 0;
     loop {
-        let (started, asked_ms) = (Instant::now(), clock::unix_millis());
+        let asked_ms = clock::unix_millis();
         let (before, native_then) = (Stamps::look(files).await, network());
         let mut reply = match ask_once(salt, limit).await {
             Ok(reply) => reply,
             Err(cause) => return (before, Err(cause)),
         };
-        let age = Duration::from_millis(asked_ms.saturating_sub(before.newest_ms()));
-        sleep_until(started + STEADY.saturating_sub(age)).await;
+        sleep(before.unsteady_for()).await;
         let is_steady = Stamps::look(files).await == before;
         files.clone_from(&reply.files);
         let stamps = Stamps::look(files).await;

@@ -7,6 +7,7 @@ use consul_mine_cli::unix_time;
 use consul_mine_layout::{DEFAULT_FUNCTIONS, FunctionName, HostId};
 use consul_mine_target::Grains;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::file::Stored;
 use super::saved::{Drain, Edits, Given, Origin, Payload, Reported, Saved, Upgrade};
@@ -27,7 +28,7 @@ struct Format1 {
     reported: Reports,
     files: Option<Files>,
     #[serde(default)]
-    edits: Histories,
+    edits: Value,
     names: Option<Names>,
     #[serde(default)]
     made_by: BTreeMap<FunctionName, Digest>,
@@ -72,21 +73,6 @@ struct MinionConfig {
 #[serde(default)]
 struct MinionGrains {
     written: Screened,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Histories {
-    grains: History,
-    functions: History,
-    options: History,
-}
-
-type History = BTreeMap<String, Vec<Former>>;
-
-#[derive(Deserialize)]
-struct Former {
-    until_ms: u64,
 }
 
 impl Stored for Saved {
@@ -138,9 +124,9 @@ impl Format1 {
         Saved {
             upgrade: Some(Upgrade { until: unix_time() + NOTICE_SECONDS, grains, functions }),
             edits: Edits {
-                grains: last_edits(self.edits.grains).into_values().max(),
-                functions: last_edits(self.edits.functions),
-                options: last_edits(self.edits.options),
+                grains: last_edits(&self.edits["grains"]).into_values().max(),
+                functions: last_edits(&self.edits["functions"]),
+                options: last_edits(&self.edits["options"]),
             },
             grains_file: grains_file.map(|path| (path, own_grains)),
             sent: self.sent,
@@ -185,9 +171,16 @@ impl MinionConfig {
     }
 }
 
-fn last_edits(history: History) -> BTreeMap<String, u64> {
-    let last = |formers: Vec<Former>| formers.iter().map(|former| former.until_ms).max();
-    history.into_iter().filter_map(|(name, formers)| Some((name, last(formers)?))).collect()
+/// Each name has a list of its former contents, with the time until which each stood.
+fn last_edits(history: &Value) -> BTreeMap<String, u64> {
+    let last =
+        |formers: &Value| formers.as_array()?.iter().filter_map(|former| former["until_ms"].as_u64()).max();
+    history
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, all)| Some((name.clone(), last(all)?)))
+        .collect()
 }
 
 /// Version 0.1 did not date the minion's reports, but it did note the `boot` of its sessions.
@@ -196,5 +189,42 @@ pub fn date_reports(saved: &mut Saved, boot: &str) {
         if origin.boot.is_none() && saved.upgrade.is_some() && !boot.is_empty() {
             origin.boot = Some(boot.to_owned());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_was_read_of_a_minions_files_is_salts_last_answer() {
+        let function = |name, args| json!({"call": {"function": name, "args": [args]}, "restricted": false});
+        let screened = |grains| json!({"grains": grains, "withheld": {}});
+        let functions = json!({"ip": function("network.ip_addrs", "eth0"), "f": function("cmd.run", "hush")});
+        let old = json!({
+            "sent": {}, "minion_functions": {}, "retired_defaults": [],
+            "minion_grains": {"role": "reported", "custom": 1},
+            "edits": {"functions": {"ip": [{"until_ms": 5}, {"until_ms": 7}]}},
+            "files": {
+                "places": ["/etc/salt", null],
+                "minion": {"grains": screened(json!({"role": "web"})), "functions": functions},
+                "minion_grains": {"written": screened(json!({"role": "file", "row": 7}))},
+            },
+        });
+        let saved = Saved::open(1, &old.to_string(), &"web1".parse().unwrap()).unwrap();
+        assert!(!json!(saved).to_string().contains("hush"));
+        let (answer, upgrade) = (saved.answer.unwrap(), saved.upgrade.unwrap());
+        assert_eq!(json!(answer.grains.grains), json!({"role": "web", "row": 7}));
+        assert_eq!(answer.function(&"ip".parse().unwrap()).unwrap().call.args, ["eth0"]);
+        assert_eq!(
+            json!((saved.reported.grains.grains, saved.edits.functions)),
+            json!([{"custom": 1}, {"ip": 7}])
+        );
+        assert_eq!(
+            json!((upgrade.grains, upgrade.functions)),
+            json!([["custom", "role", "row"], ["f", "ip"]])
+        );
     }
 }

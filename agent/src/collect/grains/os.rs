@@ -1,14 +1,11 @@
 //! The `os*` grains, from the distribution's release files.
 
-mod release_line;
-
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
 use super::{os_names, read};
-use release_line::ReleaseLine;
 
 pub(super) struct Sources {
     os_release: String,
@@ -138,7 +135,7 @@ fn fullest_version<'a>(sources: &'a Sources, fields: &'a Fields) -> &'a str {
     let versions = [
         fields.get("VERSION_ID"),
         Some(sources.release_line.version.as_str()),
-        fields.get("PRETTY_NAME").and_then(release_line::version_in),
+        fields.get("PRETTY_NAME").and_then(version_in),
         kin.any(|id| id == "debian").then_some(sources.debian_version.trim()),
     ];
     let found = versions.into_iter().flatten().filter(|version| !version.is_empty());
@@ -179,6 +176,42 @@ fn adjust_for_suse<'a>(found: &mut Distribution<'a>, fields: &'a Fields) {
 
 fn bracketed(text: &str) -> Option<&str> {
     Some(text.split_once('(')?.1.split_once(')')?.0)
+}
+
+/// In Salt's order, which is that of the alphabet.
+const RELEASE_FILES: &str = "SuSE-release almalinux-release alpine-release altlinux-release arch-release centos-release \
+    fedora-release gentoo-release mageia-release manjaro-release oracle-release redhat-release rocky-release \
+    slackware-version";
+
+/// A line such as `CentOS Linux release 7.9.2009 (Core)`, which Salt turns to where os-release is silent.
+#[derive(Default)]
+struct ReleaseLine {
+    version: String,
+    codename: String,
+}
+
+impl ReleaseLine {
+    fn find(read: impl Fn(&str) -> Option<String>) -> Self {
+        let mut texts = RELEASE_FILES.split_whitespace().filter_map(|name| read(&format!("/etc/{name}")));
+        let text = texts.find(|text| !text.trim().is_empty()).unwrap_or_default();
+        let line = text.lines().next().unwrap_or_default().trim();
+        let Some(version) = version_in(line) else { return Self::default() };
+        Self { version: version.to_owned(), codename: split_codename(line).1.to_owned() }
+    }
+}
+
+/// The word that ends the line, but for a codename and `LTS`, from its first digit on. A name has to precede it.
+fn version_in(line: &str) -> Option<&str> {
+    let rest = split_codename(line.trim()).0.trim_end();
+    let rest = rest.strip_suffix("LTS").unwrap_or(rest).trim_end();
+    let before =
+        rest.trim_end_matches(|c: char| c.is_ascii_digit() || c.is_ascii_lowercase() || ".+-".contains(c));
+    let version = rest[before.len()..].trim_start_matches(|c: char| !c.is_ascii_digit());
+    (!version.is_empty() && version.len() < rest.len()).then_some(version)
+}
+
+fn split_codename(line: &str) -> (&str, &str) {
+    line.strip_suffix(')').and_then(|line| line.split_once('(')).unwrap_or((line, ""))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `disk.usage`: what `df -P` shows.
+//! `disk.usage`, which is what `df -P` shows, and `status.loadavg`.
 
 use std::os::unix::fs::MetadataExt;
 
@@ -19,7 +19,7 @@ struct Mount {
     point: String,
 }
 
-pub(super) fn usage(call: &Call) -> Result<Value, Error> {
+pub(super) fn disks(call: &Call) -> Result<Value, Error> {
     Args::bind(call, &["args"])?.finish()?;
     let table = std::fs::read("/proc/self/mountinfo").map_err(|error| Error::cannot("list mounts", error))?;
     let mounts = String::from_utf8_lossy(&table).lines().filter_map(parse).collect::<Vec<_>>();
@@ -82,6 +82,12 @@ fn row(source: &str, total: u128, used: u128, available: u128) -> Value {
         "available": kibibytes(available),
         "capacity": capacity,
     })
+}
+
+pub(super) fn loadavg(call: &Call) -> Result<Value, Error> {
+    Args::bind(call, &[])?;
+    let load = sysinfo::System::load_average();
+    Ok(json!({"1-min": load.one, "5-min": load.five, "15-min": load.fifteen}))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
-"""The agent's config, the minion's files, and bad input, through `consul-mine-agent check`."""
+"""The agent's config, its rank among the sources, and bad input, through `consul-mine-agent check`."""
 
 import json
 import resource
+import shutil
 
 import pytest
 
@@ -11,6 +12,8 @@ GRAINS_FILES = [
     json.loads(line) for line in (ROOT / "tests/cases/grains-files.jsonl").read_text().splitlines()
 ]
 LIMIT = 512 * 1024
+SALT_CALL = TOOLS / "salt3008/bin/salt-call"
+SALT = f"salt_call: {SALT_CALL}\ntimeout: 2m\n"
 
 
 def cap_resources():
@@ -35,7 +38,7 @@ class Host:
     def run(self, *flags):
         places = ["--config", self.folder / "agent.yaml", "--salt-config-dir", self.folder / "salt"]
         command = [BIN / "consul-mine-agent", "check", "--state-dir", self.folder / "state", *places, *flags]
-        return run(*command, timeout=30, preexec_fn=cap_resources)
+        return run(*command, timeout=120, preexec_fn=cap_resources)
 
     def check(self, *flags):
         done = self.run(*flags)
@@ -47,11 +50,16 @@ class Host:
         assert (done.returncode, done.stdout) == (2, ""), done.stderr
         return done.stderr
 
+    def make_minion(self):
+        return self.write(
+            {"salt/minion.d/root.conf": f"root_dir: {self.folder}/root\nenable_fqdns_grains: false"}
+        )
+
     def salt(self, function, *words):
-        """Ask real Salt about the same minion files."""
-        self.write({"salt/minion.d/root.conf": f"root_dir: {self.folder}/root\nenable_fqdns_grains: false"})
+        """Ask real Salt."""
+        self.make_minion()
         options = ["--local", "-c", self.folder / "salt", "--out", "json"]
-        done = run(TOOLS / "salt3008/bin/salt-call", *options, function, *words)
+        done = run(SALT_CALL, *options, function, *words)
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)["local"]
 
@@ -87,45 +95,33 @@ def test_each_layer_of_grains_replaces_those_below(host):
             "salt/minion": "grains: " + layer("minion config", "bcde"),
             "extra": layer("grains_file", "cde"),
             "other": layer("--grains-file", "cde"),
-            "agent.yaml": "grains_file: extra\ngrains: " + layer("agent.yaml", "de"),
+            "agent.yaml": f"grains_file: extra\npublic_grains: [b]\n{SALT}grains: "
+            + layer("agent.yaml", "de"),
         }
-    )
+    ).make_minion()
     grains = host.check("--grain", "e={--grain: 1}")["grains"]
     winners = [list(grains[name]) for name in ["os", *"bcde"]]
     assert winners == [["minion file"], ["minion config"], ["grains_file"], ["agent.yaml"], ["--grain"]]
-    assert host.check("--grains-file", host.folder / "other")["grains"]["c"] == {"--grains-file": 1}
+    host.write({"agent.yaml": "grains_file: extra"})
+    flags = ["--grains-file", host.folder / "other"]
+    shutil.rmtree(host.folder / "salt")
+    assert host.check(*flags)["grains"]["c"] == {"--grains-file": 1}
 
 
 def test_each_source_of_the_id_beats_those_before(host):
-    for files, expected in [
-        ({"salt/minion_id": "\ufeffcached\r\n"}, "cached"),
-        ({"salt/minion": "id: 0123"}, "123"),
-        ({"salt/minion.d/id.conf": "id: web1\nappend_domain: example.com"}, "web1.example.com"),
-        ({"agent.yaml": "id: 0123"}, "0123"),
+    host.make_minion().write({"salt/minion": "id: web1\nappend_domain: example.com"})
+    for settings, flags, expected in [
+        ("", [], "web1.example.com"),
+        ("id: 0123", [], "0123"),
+        ("id: 0123", ["--id", "flag"], "flag"),
     ]:
-        checked = host.write(files).check()
+        checked = host.write({"agent.yaml": SALT + settings}).check(*flags)
         assert checked["id"] == checked["grains"]["id"] == expected
-    assert host.check("--id", "flag")["id"] == "flag"
 
 
-def test_the_minions_files_merge_as_in_salt(host):
-    host.write(
-        {
-            "salt/minion": "include: [more/*.yml, absent]\nmaster: salt\ngrains: {from_main: 1}\nid: main",
-            "salt/minion.d/10.conf": "grains: {roles: [web], cloud: {zone: a, rack: 1}}\nid: ten",
-            "salt/minion.d/20.conf": "grains: {roles: [db, web], cloud: {zone: b}}",
-            "salt/minion.d/30.conf": "include: ../nested\ngrains: {replaced: 1}",
-            "salt/minion.d/.hidden.conf": "grains: {hidden: 1}",
-            "salt/minion.d/40.conf.bak": "grains: {backup: 1}",
-            "salt/nested": "grains: {nested: 1}",
-            "salt/more/id.yml": "id: included",
-            "salt/grains": "cloud: {provider: x}\nfrom_file: 1",
-        }
-    )
-    names = ["id", "from_main", "roles", "cloud", "replaced", "nested", "hidden", "backup", "from_file"]
-    grains = host.check()["grains"]
-    assert {name: grains.get(name, "") for name in names} == host.salt("grains.item", *names)
-    assert grains["roles"] == ["web", "db"]
+def test_a_minion_whose_salt_call_is_missing_is_refused(host):
+    message = host.make_minion().write({"agent.yaml": "salt_call: /nonexistent/salt-call"}).refusal()
+    assert "/nonexistent/salt-call was not found" in message
 
 
 def test_grain_flags_are_typed_as_salt_types_arguments(host):
@@ -167,9 +163,8 @@ mine_functions:
 """
 
 
-@pytest.mark.parametrize("file", ["agent.yaml", "salt/minion"])
-def test_every_spelling_of_a_function(host, file):
-    checked = host.write({file: SPELLINGS}).check()
+def test_every_spelling_of_a_function(host):
+    checked = host.write({"agent.yaml": SPELLINGS}).check()
     assert checked["mine"] == {
         "test.ping": True,
         "grains.get": "web",
@@ -235,14 +230,12 @@ def test_the_list_of_secret_names_can_be_replaced(host):
         ("agent.yaml", "mine_functions:\n  a: []\n  network.ip_addrs: eth0", 3, "list or a mapping"),
         ("agent.yaml", "mine_functions:\n  a: {mine_function: [x]}", 2, "name of a function"),
         ("agent.yaml", "id: a\nid: b", 2, "duplicate key `id`"),
-        ("salt/grains", b"a: 1\nsite: Z\xfcrich", 2, "not UTF-8"),
-        ("salt/grains", "a: 1\nrole: {{ role }}", 2, "template"),
-        ("salt/minion", "master: salt\ngrains: web", 2, "expected a mapping"),
-        ("salt/minion.d/mine.conf", "\nmine_functions: [test.ping]", 2, "expected a mapping"),
+        ("grains", b"a: 1\nsite: Z\xfcrich", 2, "not UTF-8"),
+        ("grains", "a: 1\nrole: {{ role }}", 2, "template"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_line_and_cause(host, file, text, line, cause):
-    message = host.write({file: text}).refusal()
+    message = host.write({"agent.yaml": "grains_file: grains", file: text}).refusal()
     assert f"{host.folder / file}:{line}: " in message
     assert cause in message
 
@@ -266,10 +259,6 @@ def test_a_bad_flag_is_refused(host, flag, value, cause):
 def test_a_named_config_has_to_exist(host):
     (host.folder / "agent.yaml").unlink()
     assert "agent.yaml: cannot read" in host.refusal()
-
-
-def test_an_include_loop_is_refused(host):
-    assert "includes itself" in host.write({"salt/minion.d/a.conf": "include: '*.conf'"}).refusal()
 
 
 @pytest.mark.parametrize(
@@ -300,7 +289,7 @@ BOMBS = {
 @pytest.mark.parametrize("bomb", BOMBS)
 def test_runaway_yaml_is_refused_within_the_caps(host, bomb):
     text, cause = BOMBS[bomb]
-    assert cause in host.write({"salt/grains": text}).refusal()
+    assert cause in host.write({"grains": text}).refusal("--grains-file", host.folder / "grains")
 
 
 def test_a_value_too_large_costs_only_itself(host):

@@ -1,12 +1,16 @@
-"""What format 1 stored opens whole. The fixtures never change."""
+"""What each format stored opens whole. The fixtures never change."""
 
 import json
+import signal
 
 from harness import ROOT, wait_for
+from harness.agents import status
 
 FIXTURE = ROOT / "tests/fixtures/format-1"
 # The keys that outlive a session, and the state of a drained host that remembers, as version 0.2 wrote them.
 LASTING = ROOT / "tests/fixtures/format-1-lasting"
+# The state of a drained minion that has answered and reported.
+FORMAT_2 = ROOT / "tests/fixtures/state-2"
 GRAINS = {"roles": ["Web", "cache"], "cloud": {"zone": "ams-1"}, "motd": "x" * 200}
 VALUES = {"release": {"build": 2**70, "tag": "é"}, "my key": None, "from_pillar": [1.5], "flaky": "last good"}
 
@@ -74,12 +78,35 @@ def test_an_agent_opens_the_state_and_adopts_the_keys(mine):
 
     agent.start()
     wait_for(lambda: agent.ask("send", "new", "1").returncode == 0)
+    assert status(agent)["no_longer_published"]["grains"] == ["cloud", "motd"]
+    assert "public_grains: [cloud, motd]" in agent.ask("status").stdout
+    agent.configure(ttl="60s", mine_functions={}, public_grains=["cloud", "motd"])
+    agent.signal(signal.SIGHUP)
+    wait_for(lambda: status(agent)["no_longer_published"]["grains"] == [])
     assert_whole(mine)
     entries = mine.consul.entries()
-    assert {entry["Session"] for entry in entries.values()} == {session}
+    # The old session has a minute to live, so these keys were taken over from it.
+    assert len({entries[key]["Session"] for key in keys if key in entries}) == 1
     for key in (key for key in keys if "/data/" in key and "network" not in key):
         assert entries[key]["Value"].decode() == keys[key]["value"]
     assert list(mine.get("*", "network.get_hostname")) == ["wéb/1"]
+
+
+def test_the_state_of_format_2_opens_whole(mine):
+    agent = mine.agent("web1")
+    agent.stop()
+    restore_state(FORMAT_2, agent, stand_ins(agent))
+    (agent.salt_dir / "minion").touch()
+    agent.configure(salt_call="/nonexistent/salt-call")
+    agent.start()
+    wait_for(lambda: status(agent).get("state") == "drained")
+    assert agent.ask("undrain").returncode == 0
+    values = mine.get("-C", "G@role:web and G@row:7", "release,ports,test.ping")
+    assert json.dumps(values["ports"]) == '{"web1": {"443": "https", "22": "ssh"}}'
+    assert (values["release"], values["test.ping"]) == ({"web1": "2.4"}, {"web1": True})
+    now = status(agent)
+    assert (now["private_grains"], now["waiting_for_report"], now["settled"]) == (["dsn"], ["uptime"], True)
+    assert now["functions"]["old"] == "restricted"
 
 
 def restore_lasting_keys(mine, local):
@@ -130,7 +157,7 @@ def test_the_lasting_keys_and_a_drained_hosts_state_open_whole(mine):
     wait_for(lambda: agent.ask("send", "new", "1").returncode == 0)
     assert_life_cycle_is_whole(mine)
     entries = mine.consul.entries()
-    assert entries["mine/hosts/w=C3=A9b=2F1"]["Session"] == sessions["SESSION_web1"]
+    assert status(agent)["published"]
     assert "Session" not in entries["mine/copies/w=C3=A9b=2F1/data/new"]
     assert agent.ask("undrain").returncode == 0
     assert mine.get("-G", "role:web", "f") == {"wéb/1": "w"}

@@ -50,17 +50,18 @@ def test_a_reload_moves_to_another_ttl_with_no_gap_and_to_another_id_with_no_res
     wait_for(lambda: mine.hosts() == ["web2"])
 
 
-def test_an_edited_grains_file_takes_effect_by_itself(mine):
-    agent = mine.agent(
-        "web1", mine_functions={"role": [{"mine_function": "grains.get"}, "role"]}, interval="1h"
-    )
+def test_an_edited_grains_file_takes_effect_by_itself(mine, tmp_path):
+    grains = tmp_path / "grains"
+    grains.touch()
+    functions = {"role": [{"mine_function": "grains.get"}, "role"]}
+    agent = mine.agent("web1", grains_file=str(grains), mine_functions=functions, interval="1h")
     for role in ["web", "db"]:
-        (agent.salt_dir / "grains").write_text(f"role: {role}\n")
+        grains.write_text(f"role: {role}\n")
         wait_for(lambda role=role: mine.get("-G", f"role:{role}", "role") == {"web1": role})
     assert mine.hosts("-G", "role:web") == []
     assert not mine.consul.entries("mine/index/role/web/")
 
-    (agent.salt_dir / "grains").write_text("role: web\nrack: {{ rack }}\n")
+    grains.write_text("role: web\nrack: {{ rack }}\n")
     wait_for(lambda: "grains:2" in agent.ask("status").stdout)
     assert mine.hosts("-G", "role:db") == ["web1"]
 

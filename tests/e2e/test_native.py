@@ -1,7 +1,7 @@
 """Native functions and grains against real Salt, and the salt-call fallback.
 
 Salt is slow to start, so one salt-call runs a whole `mine_functions` section, and the agent is given the same
-minion config.
+section in agent.yaml.
 """
 
 import json
@@ -141,6 +141,7 @@ class Minion:
         base = {"root_dir": str(folder / "root"), "file_client": "local", "enable_fqdns_grains": False}
         (self.folder / "minion").write_text(json.dumps({**base, **options}, ensure_ascii=False))
         self.config = folder / "agent.yaml"
+        self.given = options
 
     def salt(self, *words):
         done = run(*self.wrapper, SALT_CALL, "--local", "-c", self.folder, "--out", "json", *words)
@@ -151,9 +152,13 @@ class Minion:
         (self.folder / "mine.sls").write_text(WHOLE_MINE)
         return self.salt("slsutil.renderer", self.folder / "mine.sls")
 
-    def check(self, salt_call="/nonexistent", env=None):
-        settings = {"salt_config_dir": str(self.folder), "salt_call": str(salt_call), "timeout": "2m"}
-        self.config.write_text(json.dumps(settings))
+    def check(self, salt_call=None, env=None):
+        """With no `salt_call`, the agent has no Salt to ask."""
+        salt = {
+            "salt_config_dir": salt_call and str(self.folder),
+            "salt_call": str(salt_call or "/nonexistent"),
+        }
+        self.config.write_text(json.dumps({**self.given, **salt, "timeout": "2m"}, ensure_ascii=False))
         places = ["--config", self.config, "--state-dir", self.config.with_name("state")]
         return run(*self.wrapper, BIN / "consul-mine-agent", "check", *places, env=env)
 

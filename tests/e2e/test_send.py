@@ -156,7 +156,7 @@ def test_require_grains_holds_a_host_back_until_the_minion_supplies_them(mine):
     agent.start().wait_until_published()
     assert mine.hosts("-G", "role:web") == ["web1"]
     agent.ask("import", input='{"grains": {}}')
-    wait_for(lambda: not mine.consul.entries())
+    wait_for(lambda: not any(mine.consul.entries(f"mine/{live}/") for live in ["hosts", "grains", "data"]))
 
 
 def test_secrets_are_screened_out_of_sent_values(mine):

@@ -42,7 +42,7 @@ fn a_call_that_fails_in_salt_keeps_only_its_own_value() {
     run(&mut host, Instant::now(), |_| Ok(json!("default")));
     import(
         &mut host,
-        json!({"complete": true, "functions": {"same": {"value": 1}, "changed": {"value": 1}}}),
+        json!({"complete": true, "functions": {"same": {"value": 1}, "changed": {"value": 1}, "network.ip_addrs": {}}}),
     );
     let (same, changed) = (json!({"error": "boom"}), json!({"args": ["stray"], "error": "boom"}));
     import(

@@ -12,12 +12,13 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::sleep;
 
 use crate::error::{CONNECTION_CUT, NO_TOKEN, RPC_RATE_LIMIT, TLS_FAILED};
 use crate::settings::Address;
 use crate::token::Token;
 use crate::wire::Tenancy;
-use crate::{Error, OpError, Settings, SetupError, tls};
+use crate::{Backoff, Error, OpError, Settings, SetupError, tls};
 
 /// Consul resets connections past 200 from one address.
 const MAX_IN_FLIGHT: usize = 64;
@@ -37,6 +38,8 @@ pub struct Client {
     staleness_ms: Arc<AtomicU64>,
     in_flight: Arc<Semaphore>,
     closes_connections: bool,
+    /// How often a request that a rate limit turned away is sent again.
+    resends: u32,
 }
 
 #[derive(Debug)]
@@ -95,6 +98,7 @@ impl Client {
             staleness_ms: Arc::default(),
             in_flight,
             closes_connections: false,
+            resends: 0,
         })
     }
 
@@ -116,6 +120,12 @@ impl Client {
     /// A client that closes each connection after its request, also an idle one that it has taken over.
     pub fn closing_connections(&self) -> Self {
         Self { closes_connections: true, ..self.clone() }
+    }
+
+    /// A client that backs off for some seconds at a rate limit. A read of many requests might never get through
+    /// one if it started over each time.
+    pub fn resending_when_limited(&self) -> Self {
+        Self { resends: 5, ..self.clone() }
     }
 
     pub fn datacenter(&self) -> Option<&str> {
@@ -222,8 +232,19 @@ impl Client {
         request: RequestBuilder,
         what: &str,
     ) -> Result<Reply<'a>, Error> {
+        let mut backoff = Backoff::new(Duration::from_secs(1));
+        for copy in (0..self.resends).map_while(|_| request.try_clone()) {
+            match self.send_once(copy, what).await {
+                Err(error) if error.is_rate_limited() => sleep(backoff.next(1.0)).await,
+                outcome => return outcome.map(|reply| Reply { _turn: turn, ..reply }),
+            }
+        }
+        self.send_once(request, what).await.map(|reply| Reply { _turn: turn, ..reply })
+    }
+
+    async fn send_once(&self, request: RequestBuilder, what: &str) -> Result<Reply<'_>, Error> {
         let response = request.send().await.map_err(|error| self.unreachable(&error))?;
-        let reply = Reply { response, client: self, _turn: turn };
+        let reply = Reply { response, client: self, _turn: None };
         Err(match reply.response.status() {
             StatusCode::OK | StatusCode::NOT_FOUND | StatusCode::CONFLICT => return Ok(reply),
             StatusCode::FORBIDDEN | StatusCode::UNAUTHORIZED => self.denied(what, &reply.error_text().await),

@@ -4,12 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use consul_mine_cli::Failure;
 use consul_mine_layout::HostId;
-use consul_mine_read::{Datacenters, Found, Mine, Query, States, Want};
+use consul_mine_read::{Datacenters, Error, Found, Mine, Query, States, Want};
 use consul_mine_target::{Kind, Nodegroups, Target};
 use futures_util::future::join_all;
 
+use super::acl_failure;
 use super::holdings::Holding;
-use crate::cli::{read_failure, warn};
+use crate::cli::{self, warn};
+
+/// For more hosts than this, it costs less to read them all.
+const LISTED_IDS: usize = 1000;
 
 pub struct Places {
     pub local: String,
@@ -74,6 +78,7 @@ impl Places {
         };
         let target = Target::parse(kind, &text, &Nodegroups::default())?;
         let query = Query { states: States::IncludeDown, ..Query::new(target, want) };
+        let mine = Mine { client: mine.client.resending_when_limited(), ..mine.clone() };
         let reads = datacenters.into_iter().map(async |name| {
             let found = mine.in_datacenter(Some(&name)).read_here(&query).await;
             (name, found.map_err(read_failure))
@@ -105,5 +110,9 @@ impl Places {
     }
 }
 
-/// For more hosts than this, it costs less to read them all.
-const LISTED_IDS: usize = 1000;
+fn read_failure(error: Error) -> Failure {
+    match error {
+        Error::Consul(error) => acl_failure(error),
+        other => cli::read_failure(other),
+    }
+}

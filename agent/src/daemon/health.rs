@@ -49,6 +49,11 @@ pub fn obstacle(host: &Host, report: &Report) -> Option<Failure> {
         return Some(Failure::new(Kind::No, missing));
     }
     match (report.state(), report.error()) {
+        (Publication::Evicted, Some(error)) => {
+            let (id, step) = (host.id(), "It needs a new token, as from `salt-run consul_mine.grant`");
+            let cause = format!("{id} was evicted, and cannot see whether it still is: {error}");
+            Some(Failure::new(Kind::Denied, format!("{cause}. {step}")))
+        }
         (Publication::Evicted, _) if report.eviction_undone => {
             let (id, cause) = (host.id(), "Consul has lost its mark, as in a restore");
             let step = format!("To bring it back, `consul-mine evict {id}` and then lift that");

@@ -173,7 +173,10 @@ impl<K: Kv + Clone> Publisher<K> {
                 has_left = self.leave_nothing().await == Ok(true);
             }
             // An error lifts nothing. The token of an evicted host is often revoked.
-            if let Ok((mark, has_keys)) = self.rounds.look_at(&mut eviction).await {
+            let seen = self.rounds.look_at(&mut eviction).await;
+            let denial = seen.as_ref().err().filter(|error| matches!(error, Error::Denied { .. }));
+            self.reporter.update(|report| report.keys_error = denial.cloned());
+            if let Ok((mark, has_keys)) = seen {
                 self.reporter.update(|report| report.eviction_undone = mark == Mark::Lost);
                 if mark == Mark::Lifted {
                     self.reporter.tell(Event::EvictionLifted);

@@ -58,8 +58,7 @@ class Site:
             publish_port=free_port(),
             ret_port=port,
             auto_accept=True,
-            timeout=30,
-            gather_job_timeout=1,
+            gather_job_timeout=5,
             file_roots={"base": [str(STATES), str(folder / "files")]},
             pillar_roots={"base": [str(folder / "files")]},
             nodegroups={"vaults": "G@role:vault"},
@@ -67,6 +66,7 @@ class Site:
             engines=[{"consul_mine_keeper": {"forget_after": "1s", "keep": "N@vaults or not old*"}}],
             consul_mine={"acl_token": mine.consul.new_token(ACL_RULES)},
         )
+        (self.master.folder / "events").touch()
         self.pki = self.master.folder / "etc/salt/pki/master"
         self.agent = Agent(folder / "agent", "web1", env)
         self.minion = Role(
@@ -119,11 +119,10 @@ class Site:
         return self.mine.query("hosts", env=self.mine.env(CONSUL_HTTP_TOKEN=token)).returncode == 0
 
     def salt(self, *words):
-        return answer(self.master.run("salt", "web1", *words))["web1"]
+        return answer(self.master.run("salt", f"--timeout={PATIENCE}", "web1", *words))["web1"]
 
     def events(self):
-        file = self.master.folder / "events"
-        return [json.loads(line) for line in file.read_text().split("\n")[:-1]] if file.exists() else []
+        return [json.loads(line) for line in (self.master.folder / "events").read_text().split("\n")[:-1]]
 
     def next_event(self, tag, seen):
         return wait_for(lambda: [data for name, data in self.events()[seen:] if name == tag], PATIENCE, tag)[

@@ -171,7 +171,12 @@ def _read(main_file: Path) -> Mapping[str, Any]:
 
 
 def _plan(main_file: Path, mode: str | None) -> tuple[Path, dict[str, Any]]:
-    main = salt.config.load_config(str(main_file), "SALT_MASTER_CONFIG") if main_file.is_file() else {}
+    usual_file = salt.config.DEFAULT_MASTER_OPTS["conf_file"]
+    main = (
+        salt.config.load_config(str(main_file), "SALT_MASTER_CONFIG", usual_file)
+        if main_file.is_file()
+        else {}
+    )
     pattern = main_file.parent / main.get("default_include", "master.d/*.conf")
     file = pattern.with_name(_FILE)
     if file.exists() and not file.read_text(encoding="utf-8").startswith(_HEADER[:48]):

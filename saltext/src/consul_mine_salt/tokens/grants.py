@@ -145,7 +145,9 @@ def ask_for_needs(node: Node, ids: list[str]) -> ByMinion:
 
 
 def needs_of(node: Node, ids: list[str], replies: ByMinion, names: Sequence[str] = ()) -> ByMinion:
-    cache = salt.utils.master.MasterPillarUtil(ids, "list", pillar_fallback=False, opts=node.opts)
+    cache = salt.utils.master.MasterPillarUtil(
+        ids, "list", grains_fallback=False, pillar_fallback=False, opts=node.opts
+    )
     pillars, mines = cache.get_minion_pillar(), cache.get_cached_mine_data()
     return {
         minion: needs.combine(

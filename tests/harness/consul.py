@@ -32,9 +32,12 @@ def management_token_key(version):
 
 
 class Consul(Daemon):
-    """One server that keeps its data across restarts. `config` is laid over its configuration."""
+    """One server that keeps its data across restarts. `config` is laid over its configuration.
 
-    def __init__(self, folder, acl=False, **config):
+    With `primary`, it is a secondary datacenter that replicates the ACLs of that Consul.
+    """
+
+    def __init__(self, folder, acl=False, primary=None, **config):
         folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = folder / "data"
         self.token = str(uuid.uuid4()) if acl else None
@@ -59,6 +62,14 @@ class Consul(Daemon):
         if acl:
             tokens = {management_token_key(consul_version()): self.token, "agent": self.token}
             settings["acl"] = {"enabled": True, "default_policy": "deny", "tokens": tokens}
+        if primary:
+            self.token = primary.token
+            settings["primary_datacenter"] = primary.call("GET", "catalog/datacenters")[0]
+            settings["retry_join_wan"] = [f"127.0.0.1:{primary.ports['serf_wan']}"]
+            settings["acl"] |= {
+                "enable_token_replication": True,
+                "tokens": dict.fromkeys(["agent", "replication"], self.token),
+            }
         self.node = settings["node_name"]
         (folder / "consul.json").write_text(json.dumps(settings))
         super().__init__([CONSUL, "agent", "-config-file", folder / "consul.json"], folder / "consul")

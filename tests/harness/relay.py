@@ -39,6 +39,13 @@ class Relay(ThreadingHTTPServer):
     def reset(self):
         self.requests, self.reply_bytes = [], 0
 
+    def forward(self, request):
+        consul = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        consul.request(request.method, request.path, request.body, dict(request.headers))
+        reply = consul.getresponse()
+        headers = {name: value for name, value in reply.getheaders() if name.lower().startswith("x-consul")}
+        return reply.status, headers, reply.read()
+
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -49,7 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = Request(time.monotonic(), self.command, self.path, body, self.headers)
         self.server.requests.append(request)
         with suppress(OSError):
-            status, headers, content = self.server.interfere(request) or self.forward(request)
+            status, headers, content = self.server.interfere(request) or self.server.forward(request)
             self.server.reply_bytes += len(content)
             self.send_response(status)
             for name, value in {**headers, "Content-Length": len(content)}.items():
@@ -59,14 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         self.close_connection = True
 
-    def forward(self, request):
-        consul = http.client.HTTPConnection("127.0.0.1", self.server.port, timeout=120)
-        consul.request(request.method, request.path, request.body, dict(self.headers))
-        reply = consul.getresponse()
-        headers = {name: value for name, value in reply.getheaders() if name.lower().startswith("x-consul")}
-        return reply.status, headers, reply.read()
-
-    do_GET = do_PUT = relay
+    do_DELETE = do_GET = do_PUT = relay
 
     def log_message(self, *_):
         pass

@@ -49,8 +49,8 @@ struct Watched {
     manifest_index: u64,
     /// When this keeper began to watch.
     since: u64,
-    /// The index of the note, when this keeper first saw it, and the seconds that had been watched by then.
-    note: Option<(u64, u64, u64)>,
+    /// How many seconds keepers had watched before that, by the host's note. `None` while it has none.
+    earlier: Option<u64>,
     is_kept: bool,
     failed_at: Option<u64>,
 }
@@ -58,7 +58,7 @@ struct Watched {
 impl Watched {
     /// How long all keepers together have watched.
     fn seconds(&self, now: Now) -> u64 {
-        self.note.map_or(0, |(_, seen_at, before)| before.saturating_add(now.steady - seen_at))
+        self.earlier.map_or(0, |earlier| earlier.saturating_add(now.steady - self.since))
     }
 }
 
@@ -80,12 +80,9 @@ impl Plan {
                 since: now.steady,
                 ..Watched::default()
             });
-            host.note = fleet.note(id).map(|note| {
-                let index = fleet.notes[id].index;
-                // Keepers that saved no watched time left only the date to go by.
-                let saved = note.watched.unwrap_or(now.unix.saturating_sub(note.since));
-                let watched = saved.max(host.seconds(now)).max(now.steady - host.since);
-                host.note.filter(|(old, ..)| *old == index).unwrap_or((index, now.steady, watched))
+            // Keepers that run side by side watch the same seconds, so their counts are not added up.
+            host.earlier = fleet.note(id).map(|note| {
+                note.watched.saturating_sub(now.steady - host.since).max(host.earlier.unwrap_or(0))
             });
             self.hosts.insert(id.clone(), host);
         }
@@ -122,12 +119,12 @@ impl Plan {
             let new = DownNote {
                 manifest_index: host.manifest_index,
                 since: old.map_or(now.unix, |old| old.since),
-                watched: Some(watched),
+                watched,
                 due: limit.map(|limit| (now.unix + limit.as_secs()).saturating_sub(watched)),
                 stuck: self.is_overdue(host, now) && (is_outage || host.failed_at.is_some()),
             };
             let is_needed = old.is_none_or(|old| {
-                old.watched.is_none_or(|saved| watched.saturating_sub(saved) >= pause)
+                watched.saturating_sub(old.watched) >= pause
                     || (new.stuck && !old.stuck)
                     || (host.is_kept && old.due.is_some())
                     || (is_past_due(&old, now.unix) && !is_past_due(&new, now.unix))

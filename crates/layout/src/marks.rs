@@ -10,8 +10,8 @@ pub struct DownNote {
     /// Seconds since 1970.
     pub since: u64,
     /// For how many seconds keepers had watched it stay away when this was written. No wrong date changes that.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub watched: Option<u64>,
+    #[serde(default)]
+    pub watched: u64,
     /// When the keeper that wrote this expects to forget the host, in seconds since 1970. Only `doctor` and the
     /// metrics go by it.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -82,13 +82,15 @@ async fn a_second_keeper_goes_on_from_the_time_that_the_first_has_watched() {
 }
 
 #[tokio::test]
-async fn a_note_with_only_a_date_counts_once_the_keeper_has_watched_for_itself() {
+async fn a_note_with_only_a_date_keeps_it_and_erases_nothing_early() {
     let consul = fleet(&["a", "b"]);
     consul.kill("a");
     let index = consul.world().data.keys["mine/manifests/a"].index;
     consul.put("down/a", format!(r#"{{"manifest_index":{index},"since":{START}}}"#).as_bytes());
-    let events = run(&mut keeper(Some(600), None), &consul, 1000..1100).await;
-    assert_eq!(events[0], (1035, Event::Forgot(id("a"))));
+    let mut keeper = keeper(Some(600), None);
+    assert_eq!(run(&mut keeper, &consul, 1000..1600).await, []);
+    assert_eq!(consul.note("a").unwrap().since, START);
+    assert_eq!(run(&mut keeper, &consul, 1600..1610).await, [(1605, Event::Forgot(id("a")))]);
 }
 
 #[tokio::test]
@@ -97,7 +99,7 @@ async fn of_two_keepers_at_once_the_first_note_stands() {
         let consul = fleet(&["a", "b"]);
         consul.kill("a");
         let manifest_index = consul.world().data.keys["mine/manifests/a"].index;
-        let first = DownNote { manifest_index, since: 7, watched: Some(0), ..DownNote::default() };
+        let first = DownNote { manifest_index, since: 7, ..DownNote::default() };
         before_request(&consul, request, move |consul| {
             if consul.note("a").is_none() {
                 consul.put("down/a", &serde_json::to_vec(&first).unwrap());

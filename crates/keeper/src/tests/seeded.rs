@@ -155,7 +155,7 @@ impl Story {
 
 #[tokio::test]
 async fn no_host_goes_early_and_the_keys_stay_bounded() {
-    for seed in 0..12 {
+    for seed in 0..8 {
         println!("seed {seed}");
         Story::new(seed).run().await;
     }

@@ -1,7 +1,7 @@
-"""What is published follows the minion's files, its reports and the machine."""
+"""What is published follows the grains file, the minion's reports and the machine."""
 
-import json
 import os
+import re
 import signal
 import sys
 from itertools import pairwise
@@ -24,54 +24,8 @@ def mine(tmp_path_factory):
         yield started
 
 
-def write_config(agent, **options):
-    (agent.salt_dir / "minion").write_text(json.dumps(options))
-
-
 def grain(mine, agent, name):
     return mine.grains(agent.id, name).get(agent.id, {}).get(name)
-
-
-def check(agent, *flags):
-    return agent.ask("check", "--config", agent.config_file, *flags)
-
-
-def test_an_edit_stands_against_a_minion_that_has_not_read_it(mine):
-    agent = mine.agent("edited")
-    write_config(agent, grains={"role": "web", "rack": 1}, mine_functions={"old": command("echo 1")})
-    old = {"function": "cmd.run", "args": ["echo 1"], "value": "from salt"}
-
-    def update():
-        """As a minion that started with this test would."""
-        grains = {"role": "web", "rack": 1, "custom": 1, "pid": os.getpid()}
-        assert report(agent, complete=True, grains=grains, functions={"old": old}).returncode == 0
-
-    def view():
-        grains = mine.grains("edited")["edited"]
-        return [grains.get(name) for name in ("role", "rack", "custom")], mine.get("edited", "old,new")
-
-    update()
-    assert view() == (["web", 1, 1], {"old": {"edited": "from salt"}})
-    write_config(agent, grains={"role": "db"}, mine_functions={"new": command("echo 2")})
-    expected = (["db", None, 1], {"new": {"edited": "2"}})
-    wait_for(lambda: view() == expected, PATIENCE)
-    update()
-    assert view() == expected
-    agent.stop(signal.SIGUSR2)
-    agent.start().wait_until_published()
-    update()
-    assert view() == expected
-
-    runs = status(agent)["runs"]
-    assert (list(runs), runs["new"]["source"]) == (["new"], "minion_config")
-    assert runs["new"]["last_run"] >= runs["new"]["last_change"] > 0
-    assert "old as it was before an edit" in agent.ask("status").stdout
-    sources = json.loads(check(agent, "--sources").stdout)["sources"]["grains"]
-    assert [sources[name] for name in ("role", "custom", "kernel")] == [
-        "minion_config",
-        "minion_report",
-        "native",
-    ]
 
 
 def test_a_changed_call_that_fails_does_not_serve_the_old_calls_value(mine):
@@ -82,26 +36,22 @@ def test_a_changed_call_that_fails_does_not_serve_the_old_calls_value(mine):
     assert mine.get("recalled", "network.ip_addrs") == {}
 
 
-def test_salt_calls_run_one_at_a_time_and_only_while_the_mine_is_enabled(mine, tmp_path):
+def test_salt_calls_run_one_at_a_time(mine, tmp_path):
     calls, salt_call = tmp_path / "calls", tmp_path / "salt-call"
     salt_call.write_text(
         f"#!/bin/sh\necho begin >> {calls}; sleep 0.3; echo end >> {calls}; echo '{{\"local\": 1}}'\n"
     )
     salt_call.chmod(0o755)
     calls.touch()
-    agent = mine.agent("salted", salt_call=str(salt_call))
     functions = {"pkg.list_pkgs": [], "status.uptime": [], "test.version": []}
-    write_config(agent, mine_interval=0.02, mine_functions=functions)
-    wait_for(
-        lambda: calls.read_text().count("end") >= 6, PATIENCE, "a second round, at the minion's interval"
-    )
+    agent = mine.agent("salted", salt_call=str(salt_call), interval="1s", mine_functions=functions)
+    wait_for(lambda: calls.read_text().count("end") >= 6, PATIENCE, "a second round")
     assert all(first != second for first, second in pairwise(calls.read_text().split()))
-    write_config(agent, mine_enabled=False, mine_functions=functions)
-    wait_for(lambda: status(agent)["functions"] == {}, PATIENCE)
+    agent.stop()
 
 
 def test_a_report_that_finds_no_agent_waits_for_the_next_one(mine):
-    agent = mine.agent("late", public_grains=["num_tokens"])
+    agent = mine.agent("late", public_grains=["custom", "num_tokens"])
     agent.stop()
     functions = {"from_pillar": {"value": 1}, "join_key": {"value": "hush"}}
     grains = {"custom": 1, "num_tokens": 16, "api_token": "hush"}
@@ -123,56 +73,34 @@ def test_the_default_for_docker_ps_covers_what_salt_sends_and_not_the_command(mi
     agent.stop()
     agent.start().wait_until_published()
     assert mine.get("whale", "docker.ps") == {"whale": 1}
-    write_config(agent, consul_mine={"master_only": ["docker.*"]})
+    assert report(agent, master_only=["docker.*"]).returncode == 0
     assert agent.ask("send", "docker.ps", "2").returncode == 2
     assert status(agent)["functions"]["docker.ps"] == "restricted"
 
 
-def test_a_broken_or_blocking_file_keeps_its_last_good_contents_across_a_restart(mine):
-    agent = mine.agent("broken")
-    write_config(agent, grains={"role": "web"})
-    (agent.salt_dir / "grains").write_text("rack: 7")
-    wait_for(lambda: (grain(mine, agent, "role"), grain(mine, agent, "rack")) == ("web", 7), PATIENCE)
-    (agent.salt_dir / "minion").write_text("grains: [")
-    os.mkfifo(agent.salt_dir / "pipe")
-    (agent.salt_dir / "pipe").replace(agent.salt_dir / "grains")
+@pytest.mark.parametrize("cause", ["grains:", "would block"])
+def test_a_broken_or_blocking_grains_file_keeps_its_last_good_contents_across_a_restart(
+    mine, tmp_path, cause
+):
+    file, new = tmp_path / "grains", tmp_path / "new"
+    file.write_text("rack: 7")
+    agent = mine.agent(f"broken-{cause[0]}", grains_file=str(file))
+    os.mkfifo(new) if cause == "would block" else new.write_text("rack: [")
+    new.replace(file)
     for _ in ("running", "restarted"):
-        wait_for(lambda: len(status(agent).get("problems", [])) == 2 and status(agent)["published"], PATIENCE)
-        assert "would block" in agent.ask("status").stdout
-        assert (grain(mine, agent, "role"), grain(mine, agent, "rack")) == ("web", 7)
+        wait_for(lambda: cause in agent.ask("status").stdout and status(agent)["published"], PATIENCE)
+        assert grain(mine, agent, "rack") == 7
         assert agent.stop() == 0
         agent.start()
-    write_config(agent, grains={"role": "db"})
-    (agent.salt_dir / "grains").unlink()
+    new.write_text("rack: 8")
+    new.replace(file)
+    wait_for(lambda: grain(mine, agent, "rack") == 8, PATIENCE)
     agent.wait_until_published()
-    assert (grain(mine, agent, "role"), grain(mine, agent, "rack")) == ("db", None)
-
-
-def test_the_grains_file_is_read_as_the_minion_reads_it(mine):
-    agent = mine.agent("typed")
-    (agent.salt_dir / "grains").write_text("role: web\nrack: 010\nrole: db\n")
-    assert agent.ask("update").returncode == 0
-    assert (grain(mine, agent, "role"), grain(mine, agent, "rack")) == ("db", 10)
-    assert all("grains:3" in said for said in (agent.ask("status").stdout, agent.log, check(agent).stderr))
-    assert report(agent, grains={"role": "db", "rack": 8}).returncode == 0
-    assert grain(mine, agent, "rack") == 8
-
-
-def test_the_id_follows_the_minion_but_not_into_sdb(mine):
-    agent = mine.agent("unnamed", wait=False, id=None)
-    (agent.salt_dir / "minion_id").write_text("cached\n")
-    wait_for(lambda: mine.hosts("cached"), PATIENCE)
-    write_config(agent, id="sdb://env/HOST_ID")
-    wait_for(lambda: "sdb address" in agent.ask("status").stdout, PATIENCE)
-    assert (mine.hosts("cached"), check(agent).returncode) == (["cached"], 2)
-    agent.stop()
-    agent.start()
-    wait_for(lambda: mine.hosts("cached"), PATIENCE, "a restart to keep the last good id")
 
 
 def test_a_reboot_ends_what_the_minion_said_of_the_kernel(mine, tmp_path):
     agent = mine.agent("rebooted")
-    report(agent, grains={"kernelrelease": "old", "custom": 1})
+    report(agent, grains={"kernelrelease": "old", "rack": 1})
     assert grain(mine, agent, "kernelrelease") == "old"
     agent.stop()
     (tmp_path / "boot_id").write_text("another\n")
@@ -180,7 +108,7 @@ def test_a_reboot_ends_what_the_minion_said_of_the_kernel(mine, tmp_path):
         f"mount --bind {tmp_path}/boot_id /proc/sys/kernel/random/boot_id", "--mount"
     )
     agent.start().wait_until_published()
-    assert (grain(mine, agent, "kernelrelease"), grain(mine, agent, "custom")) == (os.uname().release, 1)
+    assert (grain(mine, agent, "kernelrelease"), grain(mine, agent, "rack")) == (os.uname().release, 1)
 
 
 HOLD_PORT_53 = (
@@ -235,6 +163,18 @@ def test_ignored_interfaces_change_nothing(mine):
     inside = ["nsenter", "--target", agent.process.pid, "--user", "--net", "--preserve-credentials"]
     assert run(*inside, "sh", "-c", script).returncode == 0
     assert (agent.ask("update").returncode, own_keys()) == (0, before)
+
+
+def test_the_address_of_the_default_route_comes_before_that_of_docker0(mine):
+    script = """ip link add docker0 type veth peer eth0
+        ip address add 172.17.0.1/16 dev docker0; ip link set docker0 up
+        ip address add 198.51.100.7/24 dev eth0; ip link set eth0 up
+        ip route add default via 198.51.100.1"""
+    mine.agent("routed", env=mine.by_socket, wrapper=in_namespaces(script, "--net"))
+    assert mine.get("routed", "network.ip_addrs") == {"routed": ["198.51.100.7", "172.17.0.1"]}
+    for form in ("ansible", "prometheus"):
+        printed = mine.query("get", "routed", "network.ip_addrs", "--out", form).stdout
+        assert re.search(r'(ansible_host": "|targets": \[\s*")198.51.100.7', printed), printed
 
 
 def test_hundreds_of_commands_share_few_descriptors(mine):

@@ -72,15 +72,14 @@ def test_a_token_with_no_rights_to_copies_still_publishes_and_drains(mine):
     assert (done.returncode, "warning" in done.stderr, is_served(mine, agent)) == (0, True, False)
 
 
-def test_remember_comes_from_the_flag_the_config_the_minions_files_or_its_report(mine):
+def test_remember_comes_from_the_flag_the_config_or_the_minions_report(mine):
     assert status(mine.agent("by-flag", flags=["--remember"], remember=False))["remember"]
     agent = mine.agent("by-minion")
     report(agent, complete=True, remember=True)
-    assert "mine/manifests/by-minion" in mine.consul.entries()
+    assert "Session" not in mine.consul.entries()["mine/manifests/by-minion"]
     report(agent, complete=True)
-    assert "mine/manifests/by-minion" not in mine.consul.entries()
-    (agent.salt_dir / "minion").write_text("consul_mine: {remember: true}")
-    wait_for(lambda: status(agent)["remember"], PATIENCE)
+    assert "Session" in mine.consul.entries()["mine/manifests/by-minion"]
+    report(agent, complete=True, remember=True)
     agent.configure(remember=False)
     agent.signal(signal.SIGHUP)
     wait_for(lambda: not status(agent)["remember"], PATIENCE)
@@ -157,8 +156,8 @@ def test_a_test_changes_nothing_and_the_log_has_names_but_no_values(mine):
 
 
 def test_the_rules_of_another_host_come_with_a_warning(tmp_path):
-    (tmp_path / "minion_id").write_text("web1")
+    (tmp_path / "agent.yaml").write_text("{id: web1, salt_config_dir: null}")
     for host_id, warns in [("web1", False), ("db1", True)]:
-        places = ["--salt-config-dir", tmp_path, "--state-dir", tmp_path]
+        places = ["--config", tmp_path / "agent.yaml", "--state-dir", tmp_path]
         done = run("consul-mine-agent", "policy", "host", "--id", host_id, *places)
         assert (done.returncode, "consul_mine.grant" in done.stderr) == (0, warns)

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -14,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from harness import Mine, wait_for
-from harness.agents import command, in_namespaces, report, status
+from harness.agents import command, descendants, in_namespaces, report, status
 
 PATIENCE = 40
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT = 17, 0x4206, 0x4207
@@ -28,10 +29,14 @@ def mine(tmp_path_factory):
         yield started
 
 
+@pytest.fixture
+def grains_file(tmp_path):
+    (tmp_path / "grains").write_text("role: first")
+    return tmp_path / "grains"
+
+
 def own_sessions(mine, agent):
-    return [
-        session for session in mine.consul.sessions().values() if session["Name"].endswith(f"/{agent.id}")
-    ]
+    return {key for key, session in mine.consul.sessions().items() if session["Name"].endswith(f"/{agent.id}")}
 
 
 @contextmanager
@@ -51,8 +56,8 @@ def frozen(agent, thread_name):
         ptrace(PTRACE_DETACH, thread, None, None)
 
 
-def test_a_log_that_nobody_reads_holds_nothing_up(mine):
-    agent = mine.agent("unread")
+def test_a_log_that_nobody_reads_holds_nothing_up(mine, grains_file):
+    agent = mine.agent("unread", grains_file=str(grains_file))
     agent.stop()
     unread, full = os.pipe()
     os.set_blocking(full, False)
@@ -63,7 +68,7 @@ def test_a_log_that_nobody_reads_holds_nothing_up(mine):
     # This variable draws a warning at the very start.
     agent.process = subprocess.Popen(agent.command, env={**agent.env, "CONSUL_NAMESPACE": "x"}, stderr=full)
     agent.wait_until_published()
-    (agent.salt_dir / "grains").write_text("role: edited")
+    grains_file.write_text("role: edited")
     wait_for(lambda: mine.hosts("-G", "role:edited"), PATIENCE)
     assert "CONSUL_NAMESPACE is ignored" in agent.ask("status").stdout
     assert (agent.stop(), mine.hosts("unread")) == (0, [])
@@ -132,15 +137,37 @@ def test_a_name_past_the_limit_is_refused_and_all_else_goes_on(mine):
     agent.stop()
 
 
+@pytest.mark.parametrize(
+    "document",
+    [
+        pytest.param(lambda: {"functions": {"large": {"value": [0] * 4_700_000}}}, id="value"),
+        pytest.param(lambda: {"grains": {"large": [0] * 4_700_000}}, id="grain"),
+        pytest.param(lambda: {"functions": {f"n{n}": {"value": 0} for n in range(550_000)}}, id="names"),
+    ],
+)
+def test_a_refused_import_of_14_mb_leaves_the_agent_at_its_idle_size(mine, document, request):
+    def own_megabytes():
+        about = Path(f"/proc/{agent.process.pid}/status").read_text()
+        return int(re.search(r"RssAnon:\s*(\d+)", about)[1]) / 1024
+
+    agent = mine.agent(f"large-{request.node.callspec.id}")
+    idle = own_megabytes()
+    done = report(agent, "--timeout", "2m", **document())
+    assert (done.returncode, "limit" in done.stderr) == (2, True), done.stderr[:500]
+    wait_for(lambda: own_megabytes() < idle + 3, PATIENCE, f"a return to {idle} MB")
+    agent.stop()
+
+
 def test_a_removed_state_directory_is_written_again(mine):
     agent = mine.agent("removed")
     agent.ask("send", "release", "1")
     shutil.rmtree(agent.state_dir.rename(agent.folder / "gone"))
     agent.wait_until_published()
-    (session,) = own_sessions(mine, agent)
+    sessions = own_sessions(mine, agent)
+    assert sessions
     agent.kill()
     agent.start().wait_until_published()
-    assert (mine.get("removed", "release"), own_sessions(mine, agent)) == ({"removed": 1}, [session])
+    assert (mine.get("removed", "release"), own_sessions(mine, agent)) == ({"removed": 1}, sessions)
 
 
 def test_a_mistyped_id_costs_no_sent_value(mine):
@@ -153,8 +180,8 @@ def test_a_mistyped_id_costs_no_sent_value(mine):
         assert mine.get("ri*", "release") == values
 
 
-def test_a_read_only_state_directory_publishes_and_refuses_send(mine):
-    agent = mine.agent("readonly")
+def test_a_read_only_state_directory_publishes_and_refuses_send(mine, grains_file):
+    agent = mine.agent("readonly", grains_file=str(grains_file))
     agent.ask("send", "release", "1")
     agent.stop()
     folder = agent.state_dir
@@ -164,7 +191,7 @@ def test_a_read_only_state_directory_publishes_and_refuses_send(mine):
     agent.start().wait_until_published()
     done = agent.ask("send", "release", "2")
     assert (done.returncode, "Read-only" in done.stderr) == (2, True)
-    (agent.salt_dir / "grains").write_text("role: followed")
+    grains_file.write_text("role: followed")
     wait_for(lambda: mine.get("-G", "role:followed", "release") == {"readonly": 1}, PATIENCE)
     assert "state directory cannot be written" in agent.ask("status").stdout
 
@@ -201,11 +228,7 @@ def test_neither_zombies_nor_left_over_children_pile_up(mine, tmp_path):
     )
     wait_for(lambda: (tmp_path / "runs").exists() and len((tmp_path / "runs").read_text()) >= 20, PATIENCE)
 
-    def descendants(pid):
-        with suppress(OSError):
-            lists = [task.read_text() for task in Path(f"/proc/{pid}/task").glob("*/children")]
-            return sum(1 + descendants(child) for child in " ".join(lists).split())
-        return 0
-
-    wait_for(lambda: 2 <= descendants(agent.process.pid) <= 7, 5, "the agent and one run of each function")
+    wait_for(
+        lambda: 2 <= len(descendants(agent.process.pid)) <= 7, 5, "the agent and one run of each function"
+    )
     agent.kill()

@@ -3,6 +3,7 @@ import pytest
 from harness import Mine
 
 from .cluster import Cluster
+from .minion_host import MinionHost
 
 
 def pytest_configure(config):
@@ -44,3 +45,10 @@ def cluster(version, store, tmp_path_factory):
     yield started
     started.client.kill()
     started.client.communicate()
+
+
+@pytest.fixture
+def host(version, store, tmp_path_factory):
+    """A minion's files, and an agent that has yet to start."""
+    with MinionHost(version, tmp_path_factory.mktemp("host"), store) as made:
+        yield made

@@ -1,7 +1,6 @@
 """What is published follows the grains file, the minion's reports and the machine."""
 
 import os
-import re
 import signal
 import sys
 from itertools import pairwise
@@ -172,9 +171,9 @@ def test_the_address_of_the_default_route_comes_before_that_of_docker0(mine):
         ip route add default via 198.51.100.1"""
     mine.agent("routed", env=mine.by_socket, wrapper=in_namespaces(script, "--net"))
     assert mine.get("routed", "network.ip_addrs") == {"routed": ["198.51.100.7", "172.17.0.1"]}
-    for form in ("ansible", "prometheus"):
-        printed = mine.query("get", "routed", "network.ip_addrs", "--out", form).stdout
-        assert re.search(r'(ansible_host": "|targets": \[\s*")198.51.100.7', printed), printed
+    ask = ["get", "routed", "network.ip_addrs", "--out"]
+    assert '"ansible_host": "198.51.100.7"' in mine.query(*ask, "ansible").stdout
+    assert '"198.51.100.7:9100"' in mine.query(*ask, "prometheus", "--port", "9100").stdout
 
 
 def test_hundreds_of_commands_share_few_descriptors(mine):

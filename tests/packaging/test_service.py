@@ -74,6 +74,20 @@ def test_the_formula_picks_the_hosts_package_from_a_folder_and_can_run_it_as_ano
     assert bare.out("ps", "-o", "user=", "-p", bare.show("MainPID")) == "nobody"
 
 
+def test_a_minion_with_no_settings_shares_its_role_and_no_secret(bare, package):
+    bare.write("/etc/salt/grains", "role: web\ndb_pass: madeup\n")
+    try:
+        bare.run("dpkg", "--install", bare.put(package("deb")))
+        bare.wait_until_published()
+        found = json.loads(bare.out("consul-mine", "get", "-G", "role:web", "network.ip_addrs"))
+        assert list(found) == ["box"]
+        keys = bare.out("consul", "kv", "get", "-recurse", "mine/")
+        assert "saltversion" in keys
+        assert "madeup" not in keys + bare.out("journalctl", "--unit", UNIT)
+    finally:
+        bare.run("rm", "/etc/salt/grains")
+
+
 def test_systemd_finds_no_fault_in_the_unit(host):
     done = host.run("systemd-analyze", "verify", "--man=no", UNIT, KEEPER)
     assert done.stdout + done.stderr == ""

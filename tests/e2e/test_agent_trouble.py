@@ -36,7 +36,9 @@ def grains_file(tmp_path):
 
 
 def own_sessions(mine, agent):
-    return {key for key, session in mine.consul.sessions().items() if session["Name"].endswith(f"/{agent.id}")}
+    return {
+        key for key, session in mine.consul.sessions().items() if session["Name"].endswith(f"/{agent.id}")
+    }
 
 
 @contextmanager

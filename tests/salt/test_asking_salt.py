@@ -43,6 +43,7 @@ def placements(host):
     }
 
 
+@pytest.mark.only_salt("3006")
 def test_an_edit_of_any_file_that_salt_reads_shows(web1):
     web1.write({"grains": "role: db"})
     web1.wait_for_match("G@role:db")

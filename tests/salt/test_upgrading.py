@@ -1,6 +1,7 @@
 """A minion opens a state directory of format 1, and says what it no longer publishes."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -34,9 +35,9 @@ def restore(host, fixture):
 
 
 def lines_about_the_upgrade(host):
-    """Those of `status`, and that of `doctor`."""
-    in_status = [line for line in host.agent.ask("status").stdout.splitlines() if "no longer" in line]
-    in_doctor = [line for line in host.query("doctor").stdout.splitlines() if "stopped publishing" in line]
+    """Those of `status`, and those of `doctor`, which gives the step on the next line."""
+    in_status = re.findall(".*no longer publishes.*", host.agent.ask("status").stdout)
+    in_doctor = re.findall("PROBLEM +upgrade.*\n.*", host.query("doctor").stdout)
     return "\n".join(in_status), "\n".join(in_doctor)
 
 

@@ -17,6 +17,8 @@ const READ_BACK_EVERY: std::ops::Range<u64> = 40_000..50_000;
 const DUPLICATE_POLL: Duration = Duration::from_secs(1);
 /// Some versions of Consul cut a reply off after 30 s.
 const WAIT: Duration = Duration::from_secs(25);
+/// By this time a wait has reached Consul.
+const WAIT_HAS_BEGUN: Duration = Duration::from_secs(1);
 /// A whole fleet is woken at once. Spread over this long, its first host is back sooner, and shows the refill.
 const SPREAD: Duration = Duration::from_millis(400);
 
@@ -116,7 +118,7 @@ impl Schedule {
             }
         }
         let (rest, started) = (std::mem::take(&mut self.rest), Instant::now());
-        while rounds.record_stays(WAIT).await == Ok(true) {}
+        while is_quiet_for_one_wait(rounds).await {}
         if started.elapsed() < SPREAD {
             self.rest = (rest * 2).clamp(SPREAD / 4, self.ttl / 2);
         }
@@ -135,6 +137,19 @@ impl Schedule {
                 report.confirmed = (*publication == Publication::Published).then_some(revision);
             }
         });
+    }
+}
+
+/// A wait misses a restore that came before it, so the keys are checked once it has begun.
+async fn is_quiet_for_one_wait(rounds: &Rounds<impl Kv>) -> bool {
+    let check = async {
+        sleep(WAIT_HAS_BEGUN).await;
+        rounds.last_write_stands().await
+    };
+    tokio::select! {
+        biased;
+        stays = rounds.record_stays(WAIT) => stays == Ok(true),
+        Ok(false) | Err(_) = check => false,
     }
 }
 

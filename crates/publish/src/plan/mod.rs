@@ -4,7 +4,8 @@
 //! - the record names every live key that the host holds;
 //! - the index keys agree with the grains, or `unindexed` is set;
 //! - there is live data only where there are live grains;
-//! - the manifest holds the record's session, and names only copies that exist and are the host's own;
+//! - the manifest holds the record's session, and names only copies that are the host's own, and that exist
+//!   unless it says `partial`;
 //! - no copy is older than its live key;
 //! - the hints cover the copied grains, or `unhinted` is set;
 //! - the live grains and values are all as before the plan or all as after it, or else the record says

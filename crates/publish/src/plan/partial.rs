@@ -14,7 +14,7 @@ pub struct Unfinished {
 
 impl Unfinished {
     /// A plan that follows one that was cut short finishes it.
-    pub fn during(writes: &[Write], Situation { observed, .. }: &Situation) -> Self {
+    pub fn during(writes: &[Write], Situation { observed, copies_session, .. }: &Situation) -> Self {
         let changed: Vec<_> = writes.iter().map(|write| changed_values(write, observed)).collect();
         let spans_writes = |is_wanted: fn(&&Key) -> bool| {
             changed.iter().filter(|keys| keys.iter().any(is_wanted)).count() > 1
@@ -27,9 +27,14 @@ impl Unfinished {
         let copies = spans_writes(|key| matches!(key, Key::Copy(_)))
             && changed.iter().any(|keys| keys.contains(&&Key::Copy(Column::Grains)));
         let goes_on = writes.len() > 1;
+        // Copies that leave a short session would go with it, should the host die before it has moved them all.
+        let short = key::holder(observed).filter(|holder| Some(*holder) != *copies_session);
+        let copies_move = short.is_some()
+            && observed.iter().any(|(key, old)| matches!(key, Key::Copy(_)) && old.session.as_ref() == short);
+        let was_partial = key::manifest(observed).is_some_and(|manifest| manifest.partial);
         Self {
             live: key::record(observed).and_then(|record| record.partial).filter(|_| goes_on).or(live),
-            copies: copies || (goes_on && key::manifest(observed).is_some_and(|manifest| manifest.partial)),
+            copies: copies || (goes_on && (copies_move || was_partial)),
         }
     }
 }

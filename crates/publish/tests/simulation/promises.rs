@@ -115,7 +115,9 @@ impl HostKeys<'_> {
         )?;
 
         let copied = self.copied();
-        require(copied.len() == manifest.copies.len(), "the manifest names a copy that is missing")?;
+        if copied.len() != manifest.copies.len() {
+            return require(manifest.partial, "the manifest names a copy that is missing");
+        }
         let Some(grains) = copied.get(&Column::Grains) else { return Ok(()) };
         let is_hinted = |fact: &str| {
             manifest.hints.iter().any(|own| own == fact)

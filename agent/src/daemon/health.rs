@@ -1,7 +1,7 @@
 //! Judges the agent's health from the host and the publisher's report. No I/O.
 
 use consul_mine_cli::{Failure, Kind, format_time, unix_time};
-use consul_mine_layout::{Column, FunctionName, HostId, NoLongerPublished, OutState};
+use consul_mine_layout::{Column, FunctionName, HostId, NoLongerPublished, OutState, SHARED_NODE, policy};
 use consul_mine_publish::{Content, Publication, Report};
 
 use super::destination::Connection;
@@ -215,8 +215,9 @@ pub fn token_notices(report: &Report) -> Vec<String> {
     if !report.node_rules.is_empty() {
         notices.push(format!(
             "its session is on the Consul client's node, so it drops out whenever that client leaves. Add to \
-             the token's policy: {}",
-            report.node_rules.iter().map(|rule| rule.trim()).collect::<Vec<_>>().join(" ")
+             the token's policy: {}; or, if all agents share that token: {}",
+            report.node_rules.join(" "),
+            policy::node(SHARED_NODE).trim().replace('\n', " ")
         ));
     }
     if report.hints_denied {

@@ -136,7 +136,8 @@ impl<K: Kv> Lease<K> {
             self.until_answered(None).await;
         }
         let sessions = self.sessions().expect("a session was just adopted or created");
-        let rules = policy::node(SHARED_NODE);
+        // On the shared node, hosts with tokens of their own could end each other's sessions.
+        let rules = policy::node(&own_node(&self.identity.id));
         self.reporter.update(|report| {
             report.session_node.clone_from(&sessions.node);
             report.node_rules =
@@ -298,6 +299,17 @@ impl<K: Kv> Lease<K> {
                     outcome => outcome?,
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Removes the node that is named after the host, unless a session is left on it. Consul never would.
+    pub async fn remove_own_node(&self) -> Result<(), Error> {
+        let node = own_node(&self.identity.id);
+        let is_ours = self.identity.node.is_none()
+            && self.sessions.known.last().is_some_and(|last| last.spec.node.as_ref() == Some(&node));
+        if is_ours && !self.kv.sessions().await?.iter().any(|it| it.node.eq_ignore_ascii_case(&node)) {
+            self.kv.deregister_node(&node).await?;
         }
         Ok(())
     }

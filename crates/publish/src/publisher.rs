@@ -117,8 +117,14 @@ impl<K: Kv + Clone> Publisher<K> {
         // Leaving matters more than saying why. A host that cannot record its stop counts as down.
         let _ = self.rounds.record_stop(&sessions).await;
         let holder = self.rounds.holder().cloned();
+        let leaves_session = self.rounds.has_session_for_copies(&sessions);
         self.rounds.start_afresh();
-        self.lease.release(holder.as_ref()).await
+        self.lease.release(holder.as_ref()).await?;
+        if !leaves_session {
+            // The host is out either way, and `forget` and the keeper remove such a node too.
+            let _ = self.lease.remove_own_node().await;
+        }
+        Ok(())
     }
 
     async fn publish(&mut self) -> Infallible {
@@ -195,7 +201,9 @@ impl<K: Kv + Clone> Publisher<K> {
 
     async fn leave_nothing(&mut self) -> Result<bool, Error> {
         self.lease.release(self.rounds.holder()).await?;
-        self.rounds.erase_lasting_keys().await
+        let has_left = self.rounds.erase_lasting_keys().await?;
+        let _ = self.lease.remove_own_node().await;
+        Ok(has_left)
     }
 }
 

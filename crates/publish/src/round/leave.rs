@@ -48,6 +48,11 @@ impl<K: Kv> Rounds<K> {
         outcome
     }
 
+    /// Whether a second session was last seen to hold the manifest.
+    pub fn has_session_for_copies(&self, sessions: &OwnSessions) -> bool {
+        copies::other_holder(&self.observed, sessions).is_some()
+    }
+
     /// The eviction that the last round found.
     pub fn eviction(&mut self) -> Eviction {
         self.recovery = None;

@@ -71,7 +71,7 @@ fn a_host_moves_to_the_best_node_of_its_token_with_no_gap() {
         let mut host = Host::published(&consul, seed, remember(seed)).await;
         require_always(&consul, &[RECORD, "mine/grains/web1", "mine/manifests/web1"]);
         assert_eq!(nodes_in_use(&consul), ["client"]);
-        assert!(host.report().node_rules.concat().contains("node \"consul-mine\""));
+        assert!(host.report().node_rules.concat().contains("node \"consul-mine.web1\""));
 
         for (denied, node) in [(SHARED_NODE, OWN_NODE), (OWN_NODE, SHARED_NODE)] {
             deny(&[denied]);
@@ -84,6 +84,26 @@ fn a_host_moves_to_the_best_node_of_its_token_with_no_gap() {
         assert_eq!(host.report().sessions_lost, 0);
         consul.world().observers.clear();
         assert!(host.stop().await && !consul.has(RECORD));
+    });
+}
+
+#[test]
+fn a_host_removes_its_own_node_with_its_last_session() {
+    simulate(0..6, |consul, seed| async move {
+        consul.world().denied_nodes = [SHARED_NODE.into()].into();
+        let has_node = || consul.world().data.nodes.contains(OWN_NODE);
+        let mut host = Host::published(&consul, seed, remember(seed)).await;
+        let mut second = Host::started(&consul, seed + 1, Remember::Never);
+        sleep(SECOND).await;
+        assert!(second.stop().await && host.is_shown() && host.report().sessions_lost == 0);
+        assert!(host.stop().await);
+        assert_eq!(has_node(), remember(seed) == Remember::TwoDays);
+
+        host.start();
+        assert!(host.confirm().await && has_node());
+        mark_evicted(&consul, "web1");
+        sleep(MINUTE).await;
+        assert!(!has_node());
     });
 }
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import contextmanager
 from subprocess import PIPE, Popen
 
 import yaml
@@ -181,6 +182,16 @@ class Cluster:
 
     def salt_run(self, function, *args, **kwargs):
         return self.master.run("salt-run", function, *words(args, kwargs))
+
+    @contextmanager
+    def other_hosts(self, *lines):
+        """Hosts from fleet-sim, which the master does not know. Consul forgets them afterwards."""
+        fleet = self.mine.fleet(list(lines))
+        try:
+            yield
+        finally:
+            fleet.stop()
+            self.mine.query("forget", *(line["id"] for line in lines))
 
     def recorded(self, what):
         """The lines of "arguments" or "imports"."""

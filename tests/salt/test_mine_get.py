@@ -3,7 +3,6 @@
 import http.client
 import json
 import re
-from contextlib import contextmanager
 
 import pytest
 
@@ -12,18 +11,6 @@ from harness import Mine, Relay, free_port, host, wait_for
 from .rig import ADDRESSES, PATIENCE, Named, answer, failure
 
 PEM = "-----BEGIN CERTIFICATE----- of the CA"
-
-
-@contextmanager
-def hosts_of_another_kind(cluster, *hosts):
-    """Hosts that the master does not know."""
-    fleet = cluster.mine.fleet(list(hosts))
-    try:
-        yield fleet
-    finally:
-        if fleet.running:
-            fleet.stop()
-        cluster.mine.query("forget", *(line["id"] for line in hosts))
 
 
 def test_globs_with_commas_and_lists_are_as_in_this_salt(cluster):
@@ -38,7 +25,7 @@ def test_globs_with_commas_and_lists_are_as_in_this_salt(cluster):
 
 def test_a_pillar_term_does_not_hide_a_host_that_a_grain_finds(cluster):
     cluster.use()
-    with hosts_of_another_kind(cluster, host("ldap1", "found", role="ldap")):
+    with cluster.other_hosts(host("ldap1", "found", role="ldap")):
         assert cluster.each(
             ("mine.get", "G@role:ldap or I@role:ldap", "f", "compound"),
             ("mine.get", "G@role:ldap and not I@role:old", "f", "compound"),
@@ -59,36 +46,37 @@ def test_values_keep_their_order_and_their_integer_keys(cluster):
     assert got == [["permit_office", "deny_rest"], "https"]
 
 
-@pytest.mark.only_salt("3008")
-def test_when_all_its_hosts_are_gone_a_call_fails_unless_it_is_for_certificates(cluster):
+@pytest.fixture
+def gone(cluster):
+    """The only host with the role `gone` has been killed."""
     cluster.use(options={"include_down": [{"tgt": "role:gone", "fun": "kept"}]})
-    agent = cluster.mine.agent("gone1", grains={"role": "gone"})
-    try:
-        for name, value in {"backend": "10.0.0.1", "kept": 1, "ca": PEM}.items():
-            assert agent.ask("send", name, json.dumps(value)).returncode == 0
-        agent.stop()
-        said = failure(cluster.salt("web1", "mine.get", "role:gone", "backend", "grain"))
-        assert "gone1 (stopped)" in said and "consul-mine forget gone1" in said
-        assert cluster.each(
-            ("mine.get", "role:gone", "ca", "grain"),
-            ("mine.get", "G@role:gone", "kept", "compound"),
-            ("mine.get", "role:gone", "backend", "grain", Named(min_hosts=0)),
-            ("mine.get", "role:gone", "test.ping", "grain"),
-        ) == [{"gone1": PEM}, {"gone1": 1}, {}, {}]
-    finally:
-        agent.kill()
-        forgotten = cluster.mine.query("forget", "gone1")
-    assert forgotten.returncode == 0
-    assert cluster.call("mine.get", "role:gone", "backend", "grain") == {}
+    values = {"addresses": "10.0.0.1", "kept": 1, "ca": PEM}
+    with cluster.other_hosts({"id": "gone1", "grains": {"role": "gone"}, "mine": values, "state": "down"}):
+        yield
 
 
-@pytest.mark.only_salt("3006")
+def test_when_all_its_hosts_are_gone_a_render_fails_and_names_them(cluster, gone, tmp_path):
+    said = failure(cluster.apply("peers", out=str(tmp_path), tgt="G@role:gone"))
+    assert "gone1 (down)" in said and not list(tmp_path.iterdir())
+    assert "consul-mine forget gone1" in said
+    assert cluster.mine.query("forget", "gone1").returncode == 0
+    assert cluster.call("mine.get", "role:gone", "addresses", "grain") == {}
+
+
+def test_certificates_rules_and_min_hosts_let_such_a_call_succeed(cluster, gone):
+    assert cluster.each(
+        ("mine.get", "role:gone", "ca", "grain"),
+        ("mine.get", "G@role:gone", "kept", "compound"),
+        ("mine.get", "role:gone", "addresses", "grain", Named(min_hosts=0)),
+        ("mine.get", "role:gone", "test.ping", "grain"),
+    ) == [{"gone1": PEM}, {"gone1": 1}, {}, {}]
+
+
 def test_a_mine_with_no_host_fails_the_runner(cluster):
     with cluster.master.configured(consul_mine={"mode": "consul", "prefix": "nobody"}):
         assert "no host at all" in failure(cluster.salt_run("mine.get", "*", "addresses"))
 
 
-@pytest.mark.only_salt("3008")
 def test_stale_gives_the_last_state_when_consul_has_no_leader(cluster):
     def as_a_follower_with_no_leader(request):
         if "/catalog/datacenters" in request.path:
@@ -114,7 +102,6 @@ def test_stale_gives_the_last_state_when_consul_has_no_leader(cluster):
     assert answer(done) == ADDRESSES and "leader" in done.stderr
 
 
-@pytest.mark.only_salt("3006")
 def test_a_minion_in_another_datacenter_is_never_left_out_in_silence(cluster, tmp_path):
     def line(name):
         return {"id": name, "grains": {}, "mine": {"addresses": ADDRESSES.get(name)}}

@@ -17,6 +17,7 @@ def test_agentless_hosts_come_from_salts_mine_unless_consul_knows_them(cluster):
     cluster.use(options={"agentless": "web1 or G@role:web"})
     web2.stop()
     try:
+        assert cluster.mine.query("forget", "web2").returncode == 0
         assert cluster.each(
             ("mine.get", "role:web", "addresses", "grain", Named(min_hosts=2)),
             ("mine.get", "web1", "addresses"),

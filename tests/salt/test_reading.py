@@ -85,6 +85,7 @@ def test_a_master_with_no_agent_gets_the_same_answer(cluster, tmp_path):
         assert cluster.each(("config.get", "asked")) == [{**both, "restricted": {}}]
     finally:
         agent.stop()
+        cluster.mine.query("forget", "web3")
 
 
 def test_the_runner_takes_pillar_targets(cluster):

@@ -91,12 +91,9 @@ def test_the_examples_let_only_names_and_addresses_through(cluster, tmp_path):
         {"id": "web-empty", "grains": {}, "mine": {"addresses": []}},
         {"id": "web-text", "grains": {}, "mine": {"addresses": ["::1%lo\nlisten more", 5, "127.0.0.13"]}},
     ]
-    fleet = cluster.mine.fleet(odd)
-    try:
+    with cluster.other_hosts(*odd):
         sls = "consul_mine.examples.hosts,consul_mine.examples.haproxy,consul_mine.consul_client"
         answer(cluster.apply(sls, consul_mine=settings))
-    finally:
-        fleet.stop()
 
     assert [line for line in hosts.read_text().splitlines() if not line.startswith("#")] == [
         "127.0.0.1 localhost",

@@ -88,6 +88,8 @@ class MovingFleet:
             {**env, "PATH": f"{env['PATH']}:{minion.bin}"},
             wrapper=self.sandbox.as_salt if self.sandbox else [],
             salt_config_dir=str(minion.folder),
+            # Three of them ask Salt at once, beside the minions.
+            timeout=f"{PATIENCE}s",
         )
 
     def __enter__(self):

@@ -57,7 +57,8 @@
 #schedule:
 #  kernel_release: {interval: 1h, timeout: 5s}
 
-# How to reach Consul. Default: plain HTTP on 127.0.0.1:8500, with no token.
+# How to reach Consul. Default: plain HTTP on 127.0.0.1:8500, with the token that the Salt
+# master has granted, if any.
 # CONSUL_HTTP_ADDR and Consul's other variables, set in /etc/consul-mine/agent.env, win over these.
 #consul:
 #  address: https://127.0.0.1:8501

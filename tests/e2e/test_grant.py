@@ -193,10 +193,12 @@ def test_a_rollout_a_rotation_and_a_revocation(fleet, tmp_path):
     assert json.loads(fleet.run("revoke", "web1").stdout) == {"web1": False}
 
 
-def test_status_names_the_token_that_keeps_a_readmitted_host_out(fleet, tmp_path):
-    file = tmp_path / "token"
+def test_an_agent_takes_each_token_that_is_put_into_its_state_and_says_when_it_needs_one(fleet):
+    agent = fleet.mine.agent("web1", wait=False, env=fleet.env(""))
+    wait_for(lambda: "no token is set" in agent.ask("status").stderr, 30)
+    file = agent.state_dir / "token"
     file.write_text(fleet.grant(hosts={"web1": {}})["web1"]["token"])
-    agent = fleet.mine.agent("web1", env={**fleet.env(""), "CONSUL_HTTP_TOKEN_FILE": str(file)})
+    agent.wait_until_published(60)
     fleet.mine.query("evict", "web1", env=fleet.env(fleet.consul.token), check=True)
     wait_for(lambda: "is evicted" in agent.ask("status").stderr, 30)
     fleet.run("revoke", "web1", check=True)

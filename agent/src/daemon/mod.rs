@@ -71,7 +71,13 @@ struct Daemon {
     status_line: StatusLine,
 }
 
-pub async fn run(flags: config::Flags, connection: ConnectionFlags, state_dir: &Path) -> Result<(), Failure> {
+pub async fn run(
+    flags: config::Flags,
+    mut connection: ConnectionFlags,
+    state_dir: &Path,
+) -> Result<(), Failure> {
+    // The Salt extension puts the token that the master has granted there.
+    connection.fallback_token_file = Some(state_dir.join("token"));
     let (mut endings, hangup) = (Endings::listen()?, signals::listen(SignalKind::hangup())?);
     let mut starting = Box::pin(start::start(flags, connection, state_dir));
     let (mut daemon, ending) = tokio::select! {

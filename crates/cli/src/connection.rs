@@ -19,6 +19,10 @@ pub struct ConnectionFlags {
     #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
 
+    /// See [`Settings::fallback_token_file`].
+    #[arg(skip)]
+    pub fallback_token_file: Option<PathBuf>,
+
     /// The mine's folder in Consul KV [default: mine]
     #[arg(long, global = true, env = "CONSUL_MINE_PREFIX", hide_env_values = true)]
     prefix: Option<Prefix>,
@@ -30,6 +34,7 @@ impl ConnectionFlags {
         let flags = Settings {
             address: self.consul_addr.clone(),
             token_file: self.token_file.clone(),
+            fallback_token_file: self.fallback_token_file.clone(),
             ..Settings::default()
         };
         Ok(flags.over(Settings::from_env()?).over(config.clone()))

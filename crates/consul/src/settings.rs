@@ -16,6 +16,9 @@ pub struct Settings {
     pub address: Option<String>,
     pub token: Option<Secret>,
     pub token_file: Option<PathBuf>,
+    /// Counts when no token is given. It need not exist yet.
+    #[serde(skip)]
+    pub fallback_token_file: Option<PathBuf>,
     pub ca_file: Option<PathBuf>,
     /// A folder of CA files. `ca_file` wins, as it does for `consul`.
     pub ca_path: Option<PathBuf>,
@@ -52,6 +55,7 @@ impl Settings {
             address: var("CONSUL_HTTP_ADDR"),
             token: var("CONSUL_HTTP_TOKEN").map(Secret::from),
             token_file: var("CONSUL_HTTP_TOKEN_FILE").map(PathBuf::from),
+            fallback_token_file: None,
             ca_file: var("CONSUL_CACERT").map(PathBuf::from),
             client_cert: var("CONSUL_CLIENT_CERT").map(PathBuf::from),
             client_key: var("CONSUL_CLIENT_KEY").map(PathBuf::from),
@@ -115,6 +119,7 @@ impl Settings {
             address: self.address.or(lower.address),
             token,
             token_file,
+            fallback_token_file: self.fallback_token_file.or(lower.fallback_token_file),
             ca_file: self.ca_file.or(lower.ca_file),
             ca_path: self.ca_path.or(lower.ca_path),
             http_auth: self.http_auth.or(lower.http_auth),

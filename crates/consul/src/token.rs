@@ -36,6 +36,8 @@ impl fmt::Debug for Secret {
 #[derive(Debug)]
 pub(crate) struct Token {
     file: Option<PathBuf>,
+    /// Whether the file is only a fallback, which most hosts never have.
+    is_optional: bool,
     latest: Mutex<Latest>,
 }
 
@@ -59,15 +61,17 @@ impl Token {
             (None, Some(Secret(text))) if !text.trim().is_empty() => Some(header(text)?),
             _ => None,
         };
-        let latest = Latest { token, reading: None };
-        Ok(Self { file: settings.token_file.clone(), latest: Mutex::new(latest) })
+        let is_optional = token.is_none();
+        let file = if is_optional { &settings.fallback_token_file } else { &settings.token_file };
+        let token = token.or_else(|| read_again(file.as_ref()?).ok());
+        Ok(Self { file: file.clone(), is_optional, latest: Mutex::new(Latest { token, reading: None }) })
     }
 
     /// Reads the file anew. While it is missing or empty, as in the middle of a rotation, or while reading it
     /// blocks, the last token holds.
     pub fn current(&self) -> Option<HeaderValue> {
         let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(file) = &self.file {
+        if let Some(file) = self.file.as_ref().filter(|file| !self.is_optional || file.exists()) {
             latest.refresh(file);
         }
         latest.token.clone()

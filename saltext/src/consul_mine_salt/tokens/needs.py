@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +18,8 @@ from consul_mine_salt.node import Node
 from consul_mine_salt.publishing import definitions, service, token
 from consul_mine_salt.publishing.values import plain
 from consul_mine_salt.secret_files import digest
+
+_SECONDS_FOR_SALT_CALL = 60
 
 
 def of_minion(node: Node) -> dict[str, Any]:
@@ -36,7 +40,11 @@ def of_minion(node: Node) -> dict[str, Any]:
     # The agent may not be installed yet, or not be running.
     with suppress(MineError):
         flags = [f"--id={node.id}", f"--salt-config-dir={Path(node.opts['conf_file']).parent}"]
-        needs["rules"] = programs.run(node, programs.AGENT, "policy", ["host", *flags], quiet=True)
+        # It runs salt-call, which need not be on the PATH of a minion in a virtual environment.
+        env = {"PATH": os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])}
+        needs["rules"] = programs.run(
+            node, programs.AGENT, "policy", ["host", *flags], env=env, wait=_SECONDS_FOR_SALT_CALL, quiet=True
+        )
     with suppress(MineError):
         status = service.status(node).facts
         functions.update(status["functions"])

@@ -29,12 +29,11 @@ def env_with(mine, rules):
 
 
 def host_env(mine, host_id, *words):
-    return env_with(mine, policy("host", "--id", host_id, "--node", f"node-{host_id}", *words))
+    return env_with(mine, policy("host", "--id", host_id, *words))
 
 
 def host_agent(mine, host_id, *words, **config):
-    mine.consul.call("PUT", "catalog/register", {"Node": f"node-{host_id}", "Address": "127.0.0.1"})
-    return mine.agent(host_id, env=host_env(mine, host_id, *words), session_node=f"node-{host_id}", **config)
+    return mine.agent(host_id, env=host_env(mine, host_id, *words), **config)
 
 
 def test_the_reader_and_fleet_rules_suffice_and_no_more(tmp_path):
@@ -58,7 +57,7 @@ def test_a_hosts_token_cannot_change_hide_or_impersonate_another(guarded):
     before = guarded.consul.entries()
     assert not any("unindexed" in key for key in before)
     victim, own = (before[f"mine/hosts/{name}"]["Session"] for name in ["web1", "web"])
-    assert guarded.consul.sessions()[victim]["Node"] == "node-web1"
+    assert guarded.consul.sessions()[victim]["Node"] == "consul-mine.web1"
 
     management, guarded.consul.token = guarded.consul.token, other.env["CONSUL_HTTP_TOKEN"]
     keys = [key for key in before if key.endswith("/web1")]
@@ -77,9 +76,11 @@ def test_a_hosts_token_cannot_change_hide_or_impersonate_another(guarded):
     for method, path in attempts:
         with pytest.raises(HTTPError, match="403"):
             guarded.consul.call(method, path, b"")
+    with pytest.raises(HTTPError, match="403"):
+        guarded.consul.call("PUT", "catalog/deregister", {"Node": "consul-mine.web1"})
     guarded.consul.token = management
 
-    impostor = guarded.agent("web2", wait=False, env=other.env, session_node="node-web")
+    impostor = guarded.agent("web2", wait=False, env=other.env, session_node="consul-mine.web")
     wait_for(lambda: impostor.ask("status").returncode == 4)
     assert guarded.consul.entries() == before
 
@@ -88,7 +89,7 @@ def test_keys_that_a_token_may_not_write_cost_only_themselves(guarded):
     agent = host_agent(
         guarded, "web1", "--grain", "role=web", "--function", "release", grains={"role": "web"}
     )
-    agent.configure(grains={"role": "db"}, session_node="node-web1")
+    agent.configure(grains={"role": "db"})
     agent.signal(signal.SIGHUP)
     wait_for(lambda: guarded.hosts("-G", "role:db") == ["web1"])
     assert guarded.hosts("-G", "role:web") == []
@@ -217,7 +218,7 @@ def test_keys_that_a_token_may_no_longer_delete_still_go(guarded, tmp_path):
     file = tmp_path / "token"
 
     def grant(*words):
-        file.write_text(guarded.consul.new_token(policy("host", "--id", "web1", "--node", "server", *words)))
+        file.write_text(guarded.consul.new_token(policy("host", "--id", "web1", *words)))
 
     grant("--grain", "role=web", "--function", "old")
     agent = guarded.agent("web1", env=guarded.env(CONSUL_HTTP_TOKEN_FILE=file), grains={"role": "web"})
@@ -232,10 +233,11 @@ def test_keys_that_a_token_may_no_longer_delete_still_go(guarded, tmp_path):
         return [
             key
             for key in guarded.consul.entries()
-            if any(word in key for word in ["role", "old", "unindexed"])
+            if any(word in key for word in ["index/role", "old", "unindexed"])
         ]
 
     wait_for(lambda: keys() == ["mine/index/role/db/web1"])
+    assert guarded.hosts("--include-down", "-G", "role:web") == []
 
 
 def test_a_watch_that_may_not_list_says_so_and_still_follows(tmp_path):

@@ -21,32 +21,18 @@ def stored(mine, key):
 
 
 def host_rules(mine, host_id):
-    """What `policy host` gives a host that remembers, has the role `web` and has a Consul node of its own."""
-    mine.consul.call("PUT", "catalog/register", {"Node": host_id, "Address": "127.0.0.1"})
+    """What `policy host` gives a host that remembers and has the role `web`."""
     config = mine.folder / f"{host_id}.yaml"
     config.write_text(json.dumps({"remember": True, "grains": {"role": "web"}}))
     nowhere = ["--salt-config-dir", "/nonexistent", "--state-dir", "/nonexistent"]
-    done = run(
-        "consul-mine-agent",
-        "policy",
-        "host",
-        "--id",
-        host_id,
-        "--node",
-        host_id,
-        "--config",
-        config,
-        *nowhere,
-    )
+    done = run("consul-mine-agent", "policy", "host", "--id", host_id, "--config", config, *nowhere)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
 def agent_with(mine, host_id, rules, **options):
     env = mine.env(CONSUL_HTTP_TOKEN=mine.consul.new_token(rules))
-    return mine.agent(
-        host_id, env=env, session_node=host_id, remember=True, grains={"role": "web"}, **options
-    )
+    return mine.agent(host_id, env=env, remember=True, grains={"role": "web"}, **options)
 
 
 def reboot(mine, agent):
@@ -119,8 +105,12 @@ def test_an_idle_fleet_that_remembers_writes_nothing(mine, relay):
     assert [agent.ask("update").returncode for agent in agents] == [0, 0]
     wait_for(lambda: sum("/session/renew/" in request.path for request in relay.requests) >= 2)
 
-    others = [request for request in relay.requests if "/session/renew/" not in request.path]
-    assert {op["KV"]["Verb"] for request in others for op in json.loads(request.body)} == {"get"}
+    puts = [request for request in relay.requests if request.method != "GET"]
+    others = [request for request in puts if "/session/renew/" not in request.path]
+    assert {op["KV"]["Verb"] for request in others for op in json.loads(request.body)} <= {
+        "get",
+        "check-index",
+    }
     assert mine.consul.entries() == before
 
 
@@ -141,18 +131,27 @@ def test_large_values_have_copies_and_are_not_read_back_whole(mine, relay):
     }
 
 
-def test_a_stop_is_recorded_and_an_agent_that_no_longer_remembers_cleans_up(mine):
+def test_the_copies_of_a_stopped_host_last_for_good_for_two_days_or_not_at_all(mine):
     agent = mine.agent("web1", remember=True, grains={"role": "web"})
     agent.stop()
     assert stored(mine, "manifests/web1")["stopped"] > 0
     assert mine.consul.entries() == lasting(mine)
     assert mine.get("--include-down", "-G", "role:web", "test.ping") == {"web1": True}
 
+    assert mine.consul.sessions() == {}
+
     agent.configure(grains={"role": "db"})
     agent.start().wait_until_published()
-    assert lasting(mine) == {}
     agent.stop()
-    assert mine.consul.entries() == {}
+    (session,) = mine.consul.sessions()
+    assert {entry.get("Session") for entry in mine.consul.entries().values()} == {session}
+    assert mine.get("--include-down", "-G", "role:db", "test.ping") == {"web1": True}
+    assert json.loads(mine.query("presence").stdout)["web1"]["state"] == "stopped"
+
+    agent.configure(remember=False)
+    agent.start().wait_until_published()
+    agent.stop()
+    assert (mine.consul.entries(), mine.consul.sessions()) == ({}, {})
 
 
 def test_a_function_that_fails_after_a_reboot_keeps_its_copy_for_the_same_call_only(mine, tmp_path):

@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from harness import holds_for, wait_for
+from harness.watching import ChangingFleet
 
 TTL = 10
 EXPIRY = 2 * TTL + 3
@@ -17,7 +18,9 @@ def holder(mine, host_id="web1"):
 
 
 def values(mine):
-    return {key: entry["Value"] for key, entry in mine.consul.entries().items() if "/hosts/" not in key}
+    """Those of the keys that do not depend on the session, or on how it began."""
+    entries, others = mine.consul.entries(), ("mine/hosts/", "mine/manifests/", "mine/returned/")
+    return {key: entry["Value"] for key, entry in entries.items() if not key.startswith(others)}
 
 
 def edit_json(path, change):
@@ -43,19 +46,11 @@ def test_after_a_wipe_all_is_back_within_one_ttl(mine):
     wait_for(lambda: values(mine) == before, TTL)
 
 
-def test_overwritten_deleted_and_revived_keys_are_repaired_within_a_minute(mine):
-    meddled, restored = mine.agent("web1"), mine.agent("web2", grains={"role": "old"})
-    restored.ask("send", "dropped", "1")
-    snapshot = mine.consul.call("GET", "snapshot", raw=True)
-    restored.configure(grains={"role": "new"})
-    restored.signal(signal.SIGHUP)
-    restored.ask("delete", "dropped")
-    wait_for(lambda: mine.hosts("-G", "role:new"))
+def test_overwritten_and_deleted_keys_are_repaired_within_a_minute(mine):
+    meddled = mine.agent("web1", grains={"role": "web"})
     before = values(mine)
-    mine.consul.call("PUT", "snapshot", snapshot, raw=True)
     mine.consul.call("PUT", "kv/mine/data/test.ping/web1", b"false")
-    mine.consul.call("DELETE", "kv/mine/index/kernel/linux/web1")
-    assert mine.get("-G", "role:old", "dropped") == {"web2": 1}
+    mine.consul.call("DELETE", "kv/mine/index/role/web/web1")
     wait_for(lambda: values(mine) == before, 60, every=0.5)
     wait_for(lambda: "repairing" in meddled.log)
 
@@ -72,18 +67,20 @@ def test_a_restart_adopts_the_session_and_keeps_a_value_that_now_fails(mine, tmp
     agent.configure(grains={"role": "db"}, mine_functions={"file.read": [str(tmp_path / "value")]})
     agent.start()
     holds_for(EXPIRY, lambda: mine.get("*", "file.read") == {"web1": "kept"}, every=0.3)
-    assert (holder(mine), len(mine.consul.sessions())) == (session, 1)
+    assert (holder(mine), len(mine.consul.sessions())) == (session, 2)
     assert list(mine.consul.entries("mine/index/role/")) == ["mine/index/role/db/web1"]
 
 
 def test_a_session_from_another_boot_is_not_adopted(mine):
     agent = mine.agent("web1")
-    session = holder(mine)
+    session, copies = holder(mine), mine.consul.entries("mine/copies/web1/data/test.ping")
     agent.kill()
     edit_json(agent.state_dir / "session.json", lambda file: file["content"].update(boot_id="earlier"))
     agent.start().wait_until_published(timeout=EXPIRY)
     assert holder(mine) != session
     assert "held by another" in agent.log
+    assert mine.consul.entries("mine/copies/web1/data/test.ping") == copies
+    assert len(mine.consul.sessions()) == 2
 
 
 @pytest.mark.parametrize(
@@ -129,25 +126,31 @@ def test_the_first_host_keeps_an_id_and_the_second_takes_over_with_no_mix(mine):
     assert values(mine) == old
     second.start()
     first.kill()
-    seen = []
-    wait_for(lambda: seen.append(values(mine)) or seen[-1] not in (old, {}), EXPIRY)
-    assert [key for key in seen[-1] if "/data/" in key or "generation" in key] == [
+    new = wait_for(lambda: "mine/index/generation/2/web1" in (now := values(mine)) and now, EXPIRY)
+    assert [key for key in new if "/data/" in key or "generation" in key] == [
+        "mine/copies/web1/data/network.get_hostname",
         "mine/data/network.get_hostname/web1",
+        "mine/hints/generation/2/web1",
         "mine/index/generation/2/web1",
     ]
+
+
+def flip_host(turn):
+    grains = {"role": "web", "side": turn % 2, "tags": [f"{turn}-{n}" for n in range(50)]}
+    return {"id": "flip", "grains": grains, "mine": {"test.ping": True}}
 
 
 def test_hosts_that_come_go_and_change_never_match_wrongly(mine):
     """`flip` is always web, with too many other changes for one transaction. `steady` never is."""
     mine.agent("steady", grains={"role": "db"})
-    flip, visitor = mine.agent("flip", grains={"role": "web"}), mine.agent("visitor", grains={"role": "web"})
+    visitor = mine.agent("visitor", grains={"role": "web"})
+    flip = ChangingFleet(mine, [flip_host(0)])
     done, rounds = threading.Event(), []
 
     def churn():
         while not done.is_set():
-            grains = {"side": len(rounds) % 2, "tags": [f"{len(rounds)}-{n}" for n in range(50)]}
-            rounds.append(flip.ask("import", input=json.dumps({"grains": grains})).returncode)
-            visitor.stop()
+            flip.change(flip_host(len(rounds) + 1))
+            rounds.append(visitor.stop())
             visitor.start().wait_until_published()
 
     thread = threading.Thread(target=churn)

@@ -25,6 +25,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(item.callspec.params["version"]))
         elif "site" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("site" + item.callspec.params["version"]))
+        elif "new_host" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("new_host" + item.callspec.params["version"]))
 
 
 @pytest.fixture(scope="session", params=["3006", "3008"])

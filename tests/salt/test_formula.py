@@ -13,7 +13,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 import yaml
 
-from harness import BIN, ROOT, clean_env, run, wait_for
+from harness import BIN, ROOT, Mine, clean_env, run, wait_for
 
 from .rig import HERE, STATES, Masterless, answer, failure, outcomes
 from .sandbox import Sandbox, needs_root, wrap
@@ -78,18 +78,19 @@ def pack_deb(root, folder, version):
     assert run("dpkg-deb", "--build", root, folder).returncode == 0
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def family(version):
     """Each version of Salt takes one of the two ways to install."""
     return "Debian" if version == "3006" and shutil.which("dpkg-deb") else "Other"
 
 
-@pytest.fixture
-def dist(family, tmp_path):
+@pytest.fixture(scope="module")
+def dist(family, tmp_path_factory):
     """Pillar's `package`, for a folder on a web server that is laid out as `make dist` does it."""
-    version, folder = run("consul-mine-agent", "--version").stdout.split()[1], tmp_path / "dist"
-    folder.mkdir()
-    (pack_deb if family == "Debian" else pack_tarball)(stage(tmp_path / "root"), folder, version)
+    version, folder = run("consul-mine-agent", "--version").stdout.split()[1], tmp_path_factory.mktemp("dist")
+    (pack_deb if family == "Debian" else pack_tarball)(
+        stage(tmp_path_factory.mktemp("root")), folder, version
+    )
     [file] = folder.iterdir()
     digest = hashlib.sha256(file.read_bytes()).hexdigest()
     (folder / "SHA256SUMS").write_text(f"{'0' * 64}  other.rpm\n{digest}  {file.name}\n")
@@ -99,78 +100,124 @@ def dist(family, tmp_path):
         server.shutdown()
 
 
-@pytest.fixture
-def sandbox(version, tmp_path):
-    with Sandbox(tmp_path, version) as made:
-        yield made
-        pid = made.path("/var/lib/consul-mine-agent.pid")
+class NewHost:
+    """A minion whose top file installs the agent, publishes a value, and reads the mine."""
+
+    def __init__(self, version, folder, mine, sandbox, family, dist):
+        self.mine, self.sandbox = mine, sandbox
+        self.token = mine.consul.new_token(
+            'key_prefix "mine/" { policy = "write" }\nsession_prefix "" { policy = "write" }'
+        )
+        consul = {"consul": {"address": mine.consul.url}}
+        self.settings = {
+            "mode": "consul",
+            "token": self.token,
+            "package": dist,
+            "agent": {"id": "solo", **consul},
+            "public_grains": "shard, cell",
+            "query": consul,
+            "hosts": {"tgt": "role:web", "tgt_type": "grain"},
+            "present": {"release": {"value": 7}},
+        }
+        self.minion = Masterless(
+            version,
+            folder / "m",
+            {**clean_env(), "PATH": "/usr/sbin:/usr/bin:/bin"},
+            [folder / "top", STATES],
+            grains={"os_family": family},
+            module_dirs=[str(HERE / "modules")],
+            providers={"service": "plain_service"},
+        )
+        wrap(self.minion, sandbox.enter)
+        for top, names in [
+            (folder / "top", ["consul_mine.bootstrap", "consul_mine.populate", "consul_mine.examples.hosts"]),
+            (self.minion.folder / "p", ["mine"]),
+        ]:
+            top.mkdir()
+            (top / "top.sls").write_text(json.dumps({"base": {"*": names}}))
+        sandbox.path("/etc/consul-mine").mkdir()
+        sandbox.path("/etc/consul-mine/query.yaml").write_text("nodegroups: {all: '*'}\n")
+
+    def apply(self, *sls, test=False, **changed):
+        pillar = {"consul_mine": {**self.settings, **changed}}
+        (self.minion.folder / "p/mine.sls").write_text(json.dumps(pillar))
+        return self.minion.salt_call("state.apply", *sls, test=test)
+
+
+def changed_by(done):
+    return [name for name, (_, changes) in outcomes(answer(done)["local"]).items() if changes]
+
+
+@pytest.fixture(scope="module")
+def new_host(version, family, dist, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("h")
+    with Mine(tmp_path_factory.mktemp("consul"), acl=True) as mine, Sandbox(folder, version) as sandbox:
+        mine.fleet([{"id": "web1", "grains": {"role": "web"}, "mine": {"network.ip_addrs": ["10.0.0.1"]}}])
+        yield NewHost(version, folder, mine, sandbox, family, dist)
+        pid = sandbox.path("/var/lib/consul-mine-agent.pid")
         if pid.exists():
             os.kill(int(pid.read_text()), signal.SIGKILL)
 
 
+@pytest.fixture(scope="module")
+def dry_run(new_host):
+    """What `test=True` printed on the new host, and whether the package was there after it."""
+    return new_host.apply(test=True), new_host.sandbox.path("/usr/bin/consul-mine").exists()
+
+
+@pytest.fixture(scope="module")
+def first_highstate(new_host, dry_run):
+    done = new_host.apply()
+    answer(done)
+    return done
+
+
 @needs_root
-def test_a_new_minions_first_highstate_installs_the_agent_and_uses_it(
-    version, guarded, sandbox, family, dist, tmp_path
-):
-    guarded.fleet([{"id": "web1", "grains": {"role": "web"}, "mine": {"network.ip_addrs": ["10.0.0.1"]}}])
-    token = guarded.consul.new_token(
-        'key_prefix "mine/" { policy = "write" }\nsession_prefix "" { policy = "write" }'
-    )
-    consul = {"consul": {"address": guarded.consul.url}}
-    settings = {
-        "mode": "consul",
-        "token": token,
-        "package": dist,
-        "agent": {"id": "solo", **consul},
-        "query": consul,
-        "hosts": {"tgt": "role:web", "tgt_type": "grain"},
-        "present": {"release": {"value": 7}},
-    }
-    minion = Masterless(
-        version,
-        tmp_path / "m",
-        {**clean_env(), "PATH": "/usr/sbin:/usr/bin:/bin"},
-        [tmp_path / "top", STATES],
-        grains={"os_family": family},
-        module_dirs=[str(HERE / "modules")],
-        providers={"service": "plain_service"},
-    )
-    wrap(minion, sandbox.enter)
-    for folder, names in [
-        (tmp_path / "top", ["consul_mine.bootstrap", "consul_mine.populate", "consul_mine.examples.hosts"]),
-        (minion.folder / "p", ["mine"]),
-    ]:
-        folder.mkdir()
-        (folder / "top.sls").write_text(json.dumps({"base": {"*": names}}))
-    pillar = minion.folder / "p/mine.sls"
-    pillar.write_text(json.dumps({"consul_mine": settings}))
-    sandbox.path("/etc/consul-mine").mkdir()
-    sandbox.path("/etc/consul-mine/query.yaml").write_text("nodegroups: {all: '*'}\n")
+def test_a_dry_run_installs_nothing_and_says_what_is_missing(dry_run):
+    done, is_installed = dry_run
+    assert "install the consul-mine package" in failure(done)
+    assert not is_installed
 
-    assert "install the consul-mine package" in failure(minion.salt_call("state.apply", test=True))
-    assert not sandbox.path("/usr/bin/consul-mine").exists()
 
-    first = minion.salt_call("state.apply")
-    answer(first)
-    assert "10.0.0.1 web1\n" in sandbox.path("/etc/hosts").read_text()
-    assert guarded.get("solo", "release") == {"solo": 7}
+@needs_root
+def test_a_new_minions_first_highstate_installs_the_agent_and_uses_it(new_host, first_highstate):
+    assert "10.0.0.1 web1\n" in new_host.sandbox.path("/etc/hosts").read_text()
+    assert new_host.mine.get("solo", "release") == {"solo": 7}
+
+
+@needs_root
+def test_pillar_is_merged_into_the_programs_configs(new_host, first_highstate):
+    sandbox = new_host.sandbox
     assert json.loads(sandbox.run("/usr/bin/consul-mine", "hosts", "-N", "all")) == ["solo", "web1"]
-    assert sandbox.path("/etc/consul-mine/token").read_text().strip() == token
-    assert sandbox.path("/etc/consul-mine/token").stat().st_mode & 0o777 == 0o600
-
-    # A pillar that lacks the token changes nothing, and a new token shows in no output.
-    pillar.write_text(json.dumps({"consul_mine": {**settings, "token": None}}))
-    assert [name for name, (_, changes) in outcomes(minion.call("state.apply")).items() if changes] == []
-    pillar.write_text(json.dumps({"consul_mine": {**settings, "token": guarded.consul.token}}))
-    rotated = minion.salt_call("state.apply", "consul_mine")
-    assert [name for name, (_, changes) in outcomes(answer(rotated)["local"]).items() if changes] == [
-        "consul-mine-token"
-    ]
-    shown = first.stdout + first.stderr + rotated.stdout + rotated.stderr
-    assert token not in shown and guarded.consul.token not in shown
     agent_config = yaml.safe_load(sandbox.path("/etc/consul-mine/agent.yaml").read_text())
     assert agent_config["consul"]["token_file"] == "/etc/consul-mine/token"
+    assert agent_config["public_grains"] == ["shard", "cell"]
 
-    minion.call("state.apply", "consul_mine.clean")
-    wait_for(lambda: guarded.hosts() == ["web1"], what="the host to withdraw")
-    assert not any(sandbox.path(file).exists() for file in ("/usr/bin/consul-mine", "/etc/consul-mine/token"))
+
+@needs_root
+def test_the_token_is_in_a_closed_file_and_in_no_output(new_host, first_highstate):
+    file = new_host.sandbox.path("/etc/consul-mine/token")
+    assert (file.read_text().strip(), file.stat().st_mode & 0o777) == (new_host.token, 0o600)
+    assert new_host.token not in first_highstate.stdout + first_highstate.stderr
+
+
+@needs_root
+def test_a_pillar_that_lacks_the_token_changes_nothing(new_host, first_highstate):
+    assert changed_by(new_host.apply(token=None)) == []
+
+
+@needs_root
+def test_a_new_token_changes_only_its_file_and_shows_in_no_output(new_host, first_highstate):
+    tokens = new_host.token, new_host.mine.consul.token
+    rotated = new_host.apply("consul_mine", token=tokens[1])
+    assert changed_by(rotated) == ["consul-mine-token"]
+    assert not any(token in rotated.stdout + rotated.stderr for token in tokens)
+
+
+@needs_root
+def test_clean_withdraws_the_host_and_removes_its_files(new_host, first_highstate):
+    """It comes last, since it undoes the first highstate."""
+    answer(new_host.apply("consul_mine.clean"))
+    wait_for(lambda: new_host.mine.hosts() == ["web1"], what="the host to withdraw")
+    for file in ("/usr/bin/consul-mine", "/etc/consul-mine/token"):
+        assert not new_host.sandbox.path(file).exists()

@@ -99,8 +99,7 @@ def test_a_held_back_host_appears_with_the_minions_grains_and_no_secrets(solo, s
         agent={"require_grains": ["role"], "secret_grains": ["db_*"]},
         grains={"role": "web", "db_login": "hidden"},
         mine_functions={
-            "grains.items": [],
-            "alias": [{"mine_function": "grains.item"}, "role", "db_login"],
+            "alias": [{"mine_function": "grains.item"}, "role"],
             "keys": {"mine_function": "ssh.host_keys", "keydir": str(tmp_path)},
         },
         **installed,
@@ -109,9 +108,17 @@ def test_a_held_back_host_appears_with_the_minions_grains_and_no_secrets(solo, s
     assert store.hosts("--prefix", minion.prefix) == []
     assert minion.call("mine.update") is True
     assert store.get("--prefix", minion.prefix, "-G", "role:web", "alias,keys") == {
-        "alias": {"solo": {"role": "web", "db_login": ""}},
+        "alias": {"solo": {"role": "web"}},
         "keys": {"solo": {"ed25519.pub": "ssh-ed25519 AAAA"}},
     }
+    assert not any(b"hidden" in entry["Value"] for entry in store.consul.entries(minion.prefix).values())
+
+
+def test_a_value_that_would_show_a_secret_grain_fails(solo, store, installed):
+    minion = solo(agent={"secret_grains": ["db_*"]}, grains={"db_login": "hidden"}, **installed)
+    minion.agent.wait_until_published()
+    said = failure(minion.salt_call("mine.send", "grains.item", "id", "db_login"))
+    assert "add '!grains.item' to consul_mine:master_only" in said
     assert not any(b"hidden" in entry["Value"] for entry in store.consul.entries(minion.prefix).values())
 
 

@@ -60,47 +60,57 @@ def test_the_lines_of_the_readme_run(minion, tmp_path):
     assert (tmp_path / "releases").read_text().strip() == "solo runs 1.4.2"
 
 
-def test_populate_is_idempotent_honours_test_and_fails_with_the_agent(minion, mine, tmp_path):
-    text = "two\nlines, a \\n, $(true) and 'quotes', é"
-    present = {
-        "it's (odd)": {"value": {"text": text, "small": 0.5}},
-        "nothing": {"value": None},
-        "db": {"mine_function": "grains.get", "args": ["db"]},
-    }
+def has_secret(mine):
+    return any(b"hidden" in entry["Value"] for entry in mine.consul.entries().values())
+
+
+def test_populate_honours_test_and_is_idempotent(minion, mine):
     assert minion.agent.ask("send", "old", "1").returncode == 0
-    settings = {"present": present, "absent": ["old", "never"]}
-    names = ",".join([*present, "old"])
+    settings = {"present": {"nothing": {"value": None}}, "absent": ["old", "never"]}
 
-    def expected(result):
-        return {**dict.fromkeys([*present, "old"], (result, True)), "never": (True, False)}
+    def expected(result, changes):
+        return {"nothing": (result, changes), "old": (result, changes), "never": (True, False)}
 
-    assert results(populate(minion, test=True, **settings)) == expected(None)
-    assert mine.get("solo", names) == {"old": {"solo": 1}}
-    first = populate(minion, **settings)
-    assert results(first) == expected(True)
-    assert mine.get("solo", names) == {
-        "it's (odd)": {"solo": {"text": text, "small": 0.5}},
-        "nothing": {"solo": None},
-        "db": {"solo": {"user": "app"}},
-    }
-    assert list(mine.get("solo", "it's (odd)")["solo"]) == ["text", "small"]
-    assert "lines" not in first.stdout + (tmp_path / "arguments").read_text()
+    assert results(populate(minion, test=True, **settings)) == expected(None, True)
+    assert mine.get("solo", "nothing,old") == {"old": {"solo": 1}}
+    assert results(populate(minion, **settings)) == expected(True, True)
+    assert mine.get("solo", "nothing,old") == {"nothing": {"solo": None}}
+    assert results(populate(minion, **settings)) == expected(True, False)
 
+
+def test_populate_publishes_values_exactly_and_off_the_command_line(minion, mine, tmp_path):
+    value = {"text": "two\nlines, a \\n, $(true) and 'quotes', é", "small": 1.5e-7}
+    present = {"it's (odd)": {"value": value}, "db": {"mine_function": "grains.get", "args": ["db"]}}
+    done = populate(minion, present=present)
+    assert results(done) == dict.fromkeys(present, (True, True))
+    assert list(mine.get("solo", "it's (odd)")["solo"].items()) == list(value.items())
+    assert mine.get("solo", "db") == {"solo": {"user": "app"}}
+    assert "lines" not in done.stdout + (tmp_path / "arguments").read_text()
+
+
+def test_populate_fails_each_mistake_and_publishes_the_rest(minion, mine):
     mistakes = {
         "closed": {"value": "hidden", "allow_tgt": "web*"},
         "typed": {"value": "hidden", "alow_tgt": "web*"},
         "join_token": {"value": "hidden"},
         "test.exception": {"args": ["on purpose"]},
     }
-    second = populate(minion, present=present | mistakes, absent=["old"], master_only="*_key, *_token")
-    assert results(second) == {
-        **dict.fromkeys([*present, "old"], (True, False)),
-        **dict.fromkeys(mistakes, (False, False)),
-    }
+    done = populate(minion, present={"good": {"value": 1}, **mistakes}, master_only="*_key, *_token")
+    assert results(done) == {"good": (True, True), **dict.fromkeys(mistakes, (False, False))}
     for cause in ("needs the extension", "alow_tgt", "on purpose"):
-        assert cause in failure(second)
-    assert not any(b"hidden" in entry["Value"] for entry in mine.consul.entries().values())
+        assert cause in failure(done)
+    assert not has_secret(mine)
 
+
+@pytest.mark.only_salt("3008")
+def test_populate_publishes_nothing_under_a_misspelt_option(minion, mine):
+    done = populate(minion, present={"join_token": {"value": "hidden"}}, master_onyl=["*_token"])
+    assert "the nearest is consul_mine:master_only" in failure(done)
+    assert not has_secret(mine)
+
+
+@pytest.mark.only_salt("3006")
+def test_populate_fails_with_the_agent(minion):
     minion.agent.stop()
     stopped = populate(minion, present={"nothing": {"value": None}}, absent=["old"])
     assert results(stopped) == {"nothing": (False, False), "old": (False, False)}

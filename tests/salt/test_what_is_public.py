@@ -90,14 +90,11 @@ def test_commands_run_as_in_salt_and_only_when_salt_runs_them(cluster, tmp_path)
     file, runs = tmp_path / "file", tmp_path / "runs"
     functions = {
         "arrow": {"mine_function": "cmd.run", "cmd": f"echo a -> {file}"},
-        "state": {
-            "mine_function": "cmd.shell",
-            "cmd": f"echo ran >>{runs}; echo inactive; exit 3",
-            "ignore_retcode": True,
-        },
+        "state": {"mine_function": "cmd.shell", "cmd": f"echo ran >>{runs}; echo inactive; exit 3"},
     }
     cluster.use(mine_functions=functions)
-    cluster.call("mine.update")
+    # As in Salt, the job takes the command's exit code.
+    assert json.loads(cluster.salt("web1", "mine.update").stdout) == {"web1": True}
     assert cluster.agents["web1"].ask("update").returncode == 0
     assert cluster.mine.get("web1", "arrow,state") == {
         "arrow": {"web1": f"a -> {file}"},

@@ -80,6 +80,12 @@ def test_other_values_go_whole(report, entry):
     assert report(entry).functions[entry.name]["value"] == entry.value
 
 
+def test_a_value_as_given_is_left_to_the_agents_filter_unless_json_would_change_it(report):
+    assert "version" not in report(Entry("x", "x", value={"443": 1}, as_given=True)).document
+    inexact = report(Entry("x", "x", value={443: 1}, as_given=True))
+    assert (inexact.document["version"], inexact.functions["x"]["inexact"]) == (2, True)
+
+
 def test_with_no_master_a_secret_fails_and_names_the_line(report):
     made = report(SECRETS[0], file_client="local")
     assert "add '!swarm_token' to consul_mine:master_only" in made.failures[0]

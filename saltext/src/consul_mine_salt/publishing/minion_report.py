@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from consul_mine_salt import options
@@ -53,6 +54,8 @@ class MinionReport:
 
     def add(self, entry: Entry, hand_over: bool = True) -> None:
         """Takes an entry that has been run, or that can be handed over."""
+        if entry.as_given and self._needs_master_for_its_types(entry):
+            entry = replace(entry, as_given=False)
         if entry.as_given:
             del self.document["version"]
         reason = self.privacy.why_kept(entry)
@@ -93,9 +96,13 @@ class MinionReport:
             raise ValueError(f"it is larger than Consul's limit of {_LARGEST_VALUE // 1024} KiB")
         if privacy.is_excepted(entry.name, self.privacy.master_only):
             item["public"] = True
-        if not is_exact(entry.value) and not self._node.is_masterless:
+        if self._needs_master_for_its_types(entry):
             item["inexact"] = True
         return item
+
+    def _needs_master_for_its_types(self, entry: Entry) -> bool:
+        """Consul gets the JSON form, and `mine.get` takes integer keys and bytes from the master."""
+        return not is_exact(entry.value) and not self._node.is_masterless
 
 
 def _settings(node: Node) -> dict[str, Any]:

@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from harness import wait_for
 from harness.agents import status
 
 from .rig import ADDRESSES, PATIENCE, answer, failure
@@ -77,19 +76,18 @@ def test_send_then_get_needs_no_sleep(cluster, tmp_path):
     assert json.loads((tmp_path / "seen.json").read_text()) == [*rounds, {}]
 
 
-def test_grains_survive_a_restart_and_rank_below_the_files(cluster, mine):
-    agent = cluster.agents["web2"]
+def test_pillars_public_grains_and_reported_values_survive_a_restart(cluster, mine):
+    assert "rack" not in mine.grains("web2")["web2"]
+    cluster.use(options={"public_grains": ["rack"]})
+    cluster.call("mine.update", on="web2")
+    cluster.agents["web2"].stop(signal.SIGTERM)
+    cluster.agents["web2"].start().wait_until_published(PATIENCE)
     grains = mine.grains("web2")["web2"]
-    assert grains["rack"] == {"row": 7}
-    assert "pid" not in grains
-
-    agent.stop(signal.SIGTERM)
-    (agent.salt_dir / "grains").write_text("role: [web, edited]")
-    agent.start().wait_until_published()
-    assert mine.grains("web2", "rack", "role") == {"web2": {"rack": {"row": 7}, "role": ["web", "edited"]}}
+    assert grains["rack"] == {"row": 7} and "pid" not in grains
     assert mine.get("web2", "addresses") == {"web2": ADDRESSES["web2"]}
-    (agent.salt_dir / "grains").write_text("role: [web]")
-    wait_for(lambda: mine.grains("web2", "role") == {"web2": {"role": ["web"]}}, PATIENCE)
+    cluster.use()
+    cluster.call("mine.update", on="web2")
+    assert "rack" not in mine.grains("web2")["web2"]
 
 
 def test_data_with_allow_tgt_stays_on_the_master(cluster, mine):

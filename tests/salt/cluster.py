@@ -91,6 +91,8 @@ class Cluster:
             master="127.0.0.1",
             master_port=self.ports["ret_port"],
             acceptance_wait_time=1,
+            # With it, each change of pillar would cost a salt-call by the agent. Its own test syncs it.
+            extmod_blacklist={"grains": ["consul_mine"]},
             grains_dirs=[str(HERE / "grains")],
             grains={"addresses": ADDRESSES[name]},
             mine_functions={

@@ -12,10 +12,25 @@ from .rig import PATIENCE, STATES, Role, answer, failure, words
 
 SECRET = "made-up-and-hidden"
 PREFIX = "from-master"
+# What a running minion does for a `mine.send` in stock mode.
+EARLIER_SEND = """
+import salt.modules.mine
+
+def send():
+    load = {"cmd": "_mine", "id": __opts__["id"], "data": {"open_once": 1}}
+    return salt.modules.mine._mine_get(load, __opts__)
+"""
 
 
 def echo(text, **more):
     return {"mine_function": "test.echo", "text": text, **more}
+
+
+def installed(root):
+    """What a sync would leave. Salt looks for it only under its `root_dir`."""
+    for kind in ("modules", "pillar", "utils"):
+        shutil.copytree(STATES / f"_{kind}", root / "extmods" / kind)
+    return str(root / "extmods")
 
 
 class Site:
@@ -24,8 +39,6 @@ class Site:
     def __init__(self, version, folder, store):
         self.version, self.folder, self.store, self.agents = version, folder, store, []
         self.port = free_port()
-        for kind in ("modules", "pillar", "utils"):
-            shutil.copytree(STATES / f"_{kind}", folder / "extmods" / kind)
         (folder / "pillar").mkdir()
         (folder / "pillar/top.sls").write_text("base: {'*': [{{ grains.id }}]}")
         pool = {"default": {"worker_count": 3, "commands": ["*"]}}
@@ -39,7 +52,7 @@ class Site:
             publish_port=free_port(),
             ret_port=self.port,
             auto_accept=True,
-            extension_modules=str(folder / "extmods"),
+            extension_modules=installed(folder / "master"),
             ext_pillar=[{"consul_mine": {}}],
             pillar_roots={"base": [str(folder / "pillar")]},
             mine_get={".*": ["open", "network.*"], "db.*": ["closed"]},
@@ -58,7 +71,7 @@ class Site:
             master="127.0.0.1",
             master_port=self.port,
             acceptance_wait_time=1,
-            extension_modules=str(self.folder / "extmods"),
+            extension_modules=installed(self.folder / name),
             consul_mine={"mode": "consul", "prefix": PREFIX, "state_dir": str(state_dir)},
             **config,
         )
@@ -113,12 +126,8 @@ def test_an_update_that_lacks_the_masters_pillar_changes_nothing(site, web1):
 
 def test_the_first_update_settles_a_host_and_ends_its_default_functions(site):
     web2 = site.minion("web2")
-    # As if it had been sent in stock mode, by a minion that was running.
-    template = """#!py
-import salt.modules.mine as mine
-def run():
-    return mine._mine_get({"cmd": "_mine", "id": "web2", "data": {"open_once": 1}}, __opts__)"""
-    assert web2.call("slsutil.renderer", string=json.dumps(template)) is True
+    (web2.folder / "extmods/modules/earlier.py").write_text(EARLIER_SEND)
+    assert web2.call("earlier.send") is True
     assert not status(web2.agent)["settled"]
     assert "web2" in site.get("*", "network.ip_addrs")
 

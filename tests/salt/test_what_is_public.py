@@ -128,21 +128,26 @@ def test_writes_in_stock_mode_do_not_leave_old_values_in_consul(cluster):
     assert got == {"changed": {"web1": SECRET}, "added": {"web1": SECRET}}
 
 
-def test_refreshed_grains_show_with_no_update(cluster):
-    zone = cluster.minions["web2"].folder / "zone"
+@pytest.fixture
+def zone(cluster):
+    """The file behind a grain of web2, which has the extension's grain module meanwhile."""
     cluster.use()
-    zone.write_text("north")
-    cluster.call("saltutil.refresh_grains", on="web2")
-    wait_for(lambda: cluster.mine.hosts("-G", "zone:north") == ["web2"], PATIENCE)
-    zone.write_text("south")
-    cluster.call("saltutil.refresh_grains", on="web2")
-    wait_for(lambda: cluster.mine.hosts("-G", "zone:south") == ["web2"], PATIENCE)
-    # The running minion's reports still count.
-    cluster.use(mine_functions={"later": echo("yes")})
-    cluster.call("mine.update", on="web2")
+    assert cluster.call("saltutil.sync_grains", extmod_blacklist="nothing", on="web2") == [
+        "grains.consul_mine"
+    ]
+    yield cluster.minions["web2"].folder / "zone"
+    cluster.call("saltutil.sync_grains", on="web2")
+
+
+def test_refreshed_grains_show_with_no_update(cluster, zone):
+    for name in ("north", "south"):
+        zone.write_text(name)
+        cluster.call("saltutil.refresh_grains", on="web2")
+        wait_for(lambda name=name: cluster.mine.hosts("-G", f"zone:{name}") == ["web2"], PATIENCE)
+    # The running minion's values still count.
+    cluster.call("mine.send", "later", **echo("yes"), on="web2")
     assert cluster.mine.get("-G", "zone:south", "later") == {"web2": "yes"}
-    cluster.use()
-    cluster.call("mine.update", clear=True, on="web2")
+    cluster.call("mine.delete", "later", on="web2")
 
 
 @pytest.mark.only_salt("3008")

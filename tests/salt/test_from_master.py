@@ -110,6 +110,7 @@ def web1(site):
     return made
 
 
+@pytest.mark.only_salt("3008")
 def test_each_minion_gets_what_the_acl_gives_it(site, web1):
     assert site.get("web1", "open") == {"web1": "a"}
     assert not site.has_secret()
@@ -117,6 +118,7 @@ def test_each_minion_gets_what_the_acl_gives_it(site, web1):
     assert site.minion("db1", agent=False).call("mine.get", "web1", "closed") == {"web1": SECRET}
 
 
+@pytest.mark.only_salt("3008")
 def test_an_update_that_lacks_the_masters_pillar_changes_nothing(site, web1):
     assert answer(web1.run("salt-call", "--local", "mine.update")) == {"local": True}
     assert "lacks the master's pillar" in failure(web1.run("salt-call", "--local", "consul_mine.update"))

@@ -114,6 +114,7 @@ def test_a_held_back_host_appears_with_the_minions_grains_and_no_secrets(solo, s
     assert not any(b"hidden" in entry["Value"] for entry in store.consul.entries(minion.prefix).values())
 
 
+@pytest.mark.only_salt("3008")
 def test_a_value_that_would_show_a_secret_grain_fails(solo, store, installed):
     minion = solo(agent={"secret_grains": ["db_*"]}, grains={"db_login": "hidden"}, **installed)
     minion.agent.wait_until_published()
@@ -122,6 +123,7 @@ def test_a_value_that_would_show_a_secret_grain_fails(solo, store, installed):
     assert not any(b"hidden" in entry["Value"] for entry in store.consul.entries(minion.prefix).values())
 
 
+@pytest.mark.only_salt("3008")
 def test_a_secret_fails_and_names_the_line_that_publishes_it(solo, store, installed):
     minion = solo(
         mine_functions={"join_token": {"mine_function": "test.echo", "text": "hidden"}}, **installed

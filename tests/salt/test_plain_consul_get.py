@@ -64,6 +64,7 @@ def has_secret(mine):
     return any(b"hidden" in entry["Value"] for entry in mine.consul.entries().values())
 
 
+@pytest.mark.only_salt("3008")
 def test_populate_honours_test_and_is_idempotent(minion, mine):
     assert minion.agent.ask("send", "old", "1").returncode == 0
     settings = {"present": {"nothing": {"value": None}}, "absent": ["old", "never"]}

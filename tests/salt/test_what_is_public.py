@@ -50,12 +50,14 @@ def test_secrets_stay_with_the_master_and_mine_get_gives_them(cluster):
     assert got == {name: {"web1": value} for name, value in values.items()}
 
 
+@pytest.mark.only_salt("3006")
 def test_an_excepted_name_is_published(cluster):
     cluster.use(options={"master_only": "*_token, !csrf_token"}, mine_functions={"csrf_token": echo("open")})
     cluster.call("mine.update")
     assert cluster.mine.get("web1", "csrf_token") == {"web1": "open"}
 
 
+@pytest.mark.only_salt("3006")
 def test_grains_come_back_whole_and_only_listed_ones_are_published(cluster):
     grains = {"alerts": {"SshPasswordFailures": 3}, "shard": 4, "db_pass": SECRET}
     cluster.use(options={"public_grains": ["shard"]}, mine_functions={"grains.item": ["alerts"]})
@@ -86,6 +88,7 @@ def test_values_keep_their_order_and_their_types(cluster):
     assert json.loads(cluster.mine.consul.entries()["mine/data/ports/web1"]["Value"]) == {"443": "https"}
 
 
+@pytest.mark.only_salt("3006")
 def test_commands_run_as_in_salt_and_only_when_salt_runs_them(cluster, tmp_path):
     file, runs = tmp_path / "file", tmp_path / "runs"
     functions = {
@@ -103,6 +106,7 @@ def test_commands_run_as_in_salt_and_only_when_salt_runs_them(cluster, tmp_path)
     assert (file.exists(), runs.read_text()) == (False, "ran\n")
 
 
+@pytest.mark.only_salt("3006")
 def test_a_send_over_a_configured_call_lasts_until_the_next_update(cluster):
     cluster.use()
     configured, *_ = cluster.each(
@@ -114,6 +118,7 @@ def test_a_send_over_a_configured_call_lasts_until_the_next_update(cluster):
     assert cluster.mine.get("web1", "network.ip_addrs") == {"web1": configured}
 
 
+@pytest.mark.only_salt("3006")
 def test_writes_in_stock_mode_do_not_leave_old_values_in_consul(cluster):
     def send(name, text):
         return "mine.send", name, Named(echo(text))
@@ -139,6 +144,7 @@ def zone(cluster):
     cluster.call("saltutil.sync_grains", on="web2")
 
 
+@pytest.mark.only_salt("3008")
 def test_refreshed_grains_show_with_no_update(cluster, zone):
     for name in ("north", "south"):
         zone.write_text(name)

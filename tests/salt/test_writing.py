@@ -76,6 +76,7 @@ def test_send_then_get_needs_no_sleep(cluster, tmp_path):
     assert json.loads((tmp_path / "seen.json").read_text()) == [*rounds, {}]
 
 
+@pytest.mark.only_salt("3006")
 def test_pillars_public_grains_and_reported_values_survive_a_restart(cluster, mine):
     assert "rack" not in mine.grains("web2")["web2"]
     cluster.use(options={"public_grains": ["rack"]})

@@ -130,7 +130,6 @@ def test_the_first_update_settles_a_host_and_ends_its_default_functions(site):
     web2 = site.minion("web2")
     (web2.folder / "extmods/modules/earlier.py").write_text(EARLIER_SEND)
     assert web2.call("earlier.send") is True
-    assert not status(web2.agent)["settled"]
     assert "web2" in site.get("*", "network.ip_addrs")
 
     assert web2.call("mine.update") is True

@@ -26,9 +26,13 @@ def note_that_consul_has_the_mine(node: Node) -> None:
         raise MineError(f"cannot write to the minion's cache: {error}") from None
 
 
+def has_consul_had_the_mine(node: Node) -> bool:
+    return _note(node).exists()
+
+
 def follow(node: Node, function: str, *arguments: object) -> None:
     """Call this after Salt's own `function` has written. It never fails that write."""
-    if node.is_master or node.is_masterless or not _note(node).exists():
+    if node.is_master or node.is_masterless or not has_consul_had_the_mine(node):
         return
     # The mode may be in that pillar, and the minion in stock mode only for now.
     if function == "update" and "_errors" in node.pillar:

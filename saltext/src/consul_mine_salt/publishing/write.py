@@ -107,8 +107,10 @@ class Writer:
                 report.mark(entry)
             else:
                 report.add(entry)
+        # An agent that was there before the minion first reached its master takes itself for settled.
+        is_unsettled = status.get("settled") is False or not gone_back.has_consul_had_the_mine(self.node)
         # In stock mode, Salt's mine gets names that the agent does not hear of.
-        if status.get("settled") is False and self.node.mode is not Mode.STOCK:
+        if is_unsettled and self.node.mode is not Mode.STOCK:
             names = [] if clear else from_master.current_names(self.node)
             if names is not None:
                 report.document["in_salt_mine"] = names

@@ -61,14 +61,19 @@ def restart_consul_in_turn(cluster, acls):
 
 
 @contextmanager
-def no_host_leaves(cluster, everyone, folder):
-    """A read may fail while Consul restarts. So the keys show that nobody left at such a time either."""
+def no_host_leaves(cluster, everyone, folder, keeps_sessions=True):
+    """A read may fail while Consul restarts. So the keys show that nobody left at such a time either.
 
-    def births():
+    A move to another session makes each key anew, in one transaction. Then the agents' logs have to show it.
+    """
+
+    def lives():
+        if not keeps_sessions:
+            return cluster.compose("logs", "--no-color", *HOSTS).count("no longer has the session")
         entries = cluster.entries()
         return [entries.get(f"mine/data/network.ip_addrs/{host}", {}).get("CreateIndex") for host in HOSTS]
 
-    master, before = cluster["master"], births()
+    master, before = cluster["master"], lives()
     master.write(READERS_TOKEN, cluster["server1"].out("cat", "/secrets/token"))
     question = ["get", "-C", "G@role:web or db*", "network.ip_addrs"]
     with Reader(master, folder, *question, pause=0.5, token_file=READERS_TOKEN) as reader:
@@ -76,7 +81,7 @@ def no_host_leaves(cluster, everyone, folder):
         assert reader.wait(lambda read: read.code == 0, "a last answer")
         for read in reader.reads():
             assert read.answer == everyone or (read.code in (3, 4) and read.out == ""), read
-    assert births() == before
+    assert lives() == before
 
 
 def test_step_1_consul_turns_acls_on_and_allows_by_default(cluster, everyone, tmp_path):
@@ -100,7 +105,7 @@ def test_steps_2_and_3_the_master_gets_its_token_and_gives_each_agent_one(cluste
 
 
 def test_step_4_consul_denies_by_default(cluster, everyone, tmp_path):
-    with no_host_leaves(cluster, everyone, tmp_path):
+    with no_host_leaves(cluster, everyone, tmp_path, keeps_sessions=False):
         restart_consul_in_turn(cluster, "deny")
 
         def each_has_its_own_node():

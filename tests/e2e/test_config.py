@@ -280,7 +280,7 @@ BOMBS = {
     "brackets": ("a: " + "[" * 500_000, "64 levels"),
     "dashes": ("a:\n" + "- " * 400_000, "64 levels"),
     "wide": ("[" + "1," * 500_000 + "]", "more than 200000 values"),
-    "unclosed": ("a: [\n" + "b,\n" * 300_000, "left open"),
+    "unclosed": ("a: [\n" + "b,\n" * 150_000, ":1: unclosed bracket"),
     "digits": ("a: " + "9" * 900_000, "digits"),
     "size": ("#" * (2 << 20), "limit of 1 MiB"),
 }

@@ -17,7 +17,7 @@ def agent(cluster):
     """That of web2, started anew after its minion sent values."""
     cluster.use()
     sends = [("mine.send", name, Named(mine_function="test.echo", text=text)) for name, text in SENT.items()]
-    cluster.each(*sends, on="web2")
+    cluster.each(("mine.update", True), *sends, on="web2")
     made = cluster.agents["web2"]
     made.stop()
     shutil.rmtree(made.state_dir)

@@ -151,8 +151,8 @@ def test_refreshed_grains_show_with_no_update(cluster, zone):
         cluster.call("saltutil.refresh_grains", on="web2")
         wait_for(lambda name=name: cluster.mine.hosts("-G", f"zone:{name}") == ["web2"], PATIENCE)
     # The running minion's values still count.
-    cluster.call("mine.send", "later", **echo("yes"), on="web2")
-    assert cluster.mine.get("-G", "zone:south", "later") == {"web2": "yes"}
+    cluster.call("mine.send", "later", **echo("sent"), on="web2")
+    assert cluster.mine.get("-G", "zone:south", "later") == {"web2": "sent"}
     cluster.call("mine.delete", "later", on="web2")
 
 

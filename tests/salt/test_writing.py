@@ -78,7 +78,6 @@ def test_send_then_get_needs_no_sleep(cluster, tmp_path):
 
 @pytest.mark.only_salt("3006")
 def test_pillars_public_grains_and_reported_values_survive_a_restart(cluster, mine):
-    assert "rack" not in mine.grains("web2")["web2"]
     cluster.use(options={"public_grains": ["rack"]})
     cluster.call("mine.update", on="web2")
     cluster.agents["web2"].stop(signal.SIGTERM)

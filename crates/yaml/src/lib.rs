@@ -15,12 +15,10 @@ mod tree;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use emit::to_string;
 pub use error::Error;
-use mapping::Repeats;
-use tree::Document;
 
 /// The largest document, in bytes.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -33,7 +31,7 @@ pub const MAX_TEXT: usize = 4 << 20;
 
 /// Reads one document of any shape. An empty one is null.
 pub fn parse(text: &str) -> Result<Value, Error> {
-    Ok(syntax::document(text, Repeats::Refuse)?.root.map_or(Value::Null, |root| root.to_value()))
+    Ok(syntax::document(text)?.map_or(Value::Null, |root| root.to_value()))
 }
 
 /// The value of a word that stands in a document with no quotes.
@@ -46,34 +44,6 @@ pub fn plain_scalar(word: &str) -> Option<Value> {
 /// A field that wants text gets a plain scalar as it was typed, and an empty section reads as an empty list
 /// or mapping.
 pub fn load<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    let document = open(path, Repeats::Refuse)?;
-    de::from_root(document.root).map_err(|error| error.in_file(path))
-}
-
-/// A minion's `grains` file.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct GrainsFile {
-    pub grains: Map<String, Value>,
-    /// The same as Salt 3008 has it, which reads this one file with plain PyYAML: there `010` is 8.
-    pub as_pyyaml: Map<String, Value>,
-    pub warnings: Vec<String>,
-}
-
-/// In this file the last of a repeated key counts, as `echo >>` intends, with a warning.
-pub fn load_grains(path: &Path) -> Result<GrainsFile, Error> {
-    let Document { root, warnings } = open(path, Repeats::LastWins)?;
-    let as_pyyaml = match root.as_ref().map(|root| root.to_pyyaml_value()) {
-        Some(Value::Object(grains)) => grains,
-        _ => Map::new(),
-    };
-    Ok(GrainsFile {
-        grains: de::from_root(root).map_err(|error| error.in_file(path))?,
-        as_pyyaml,
-        warnings: warnings.into_iter().map(|warning| warning.in_file(path).to_string()).collect(),
-    })
-}
-
-fn open(path: &Path, repeats: Repeats) -> Result<Document, Error> {
     let text = consul_mine_text::read_file(path, MAX_BYTES).map_err(Error::unreadable);
-    text.and_then(|text| syntax::document(&text, repeats)).map_err(|error| error.in_file(path))
+    text.and_then(|text| de::from_root(syntax::document(&text)?)).map_err(|error| error.in_file(path))
 }

@@ -1,6 +1,6 @@
 //! Salt's rules for collections: merges, duplicate keys, and keys that are not text.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use serde_json::Value;
@@ -9,25 +9,13 @@ use crate::Error;
 use crate::error::shown;
 use crate::node::{Entry, Kind, Node};
 
-/// What to do when a mapping has one key twice.
-#[derive(Clone, Copy, Default)]
-pub(crate) enum Repeats {
-    #[default]
-    Refuse,
-    LastWins,
-}
-
 pub(crate) fn list(items: Vec<Rc<Node>>) -> Result<Kind, Error> {
     items.iter().try_for_each(|item| check_value(item))?;
     Ok(Kind::List(items))
 }
 
 /// Makes a mapping of keys and values that alternate.
-pub(crate) fn mapping(
-    children: Vec<Rc<Node>>,
-    repeats: Repeats,
-    warnings: &mut Vec<Error>,
-) -> Result<Kind, Error> {
+pub(crate) fn mapping(children: Vec<Rc<Node>>) -> Result<Kind, Error> {
     let (mut entries, mut merged) = (Vec::new(), Vec::new());
     for [key, value] in children.as_chunks().0 {
         if key.is_bare("<<") {
@@ -37,26 +25,11 @@ pub(crate) fn mapping(
             entries.push(Entry { name: name(key)?, key: key.clone(), value: value.clone() });
         }
     }
-    if let Repeats::LastWins = repeats {
-        entries = keep_last(entries, warnings);
-    }
     // A mapping's own keys beat merged ones, but to Salt two merged mappings that share a key conflict.
     let own: HashSet<_> = entries.iter().map(|entry| entry.name.clone()).collect();
     entries.extend(merged.into_iter().filter(|entry| !own.contains(&entry.name)).cloned());
     check_distinct(&entries)?;
     Ok(Kind::Mapping(entries))
-}
-
-fn keep_last(entries: Vec<Entry>, warnings: &mut Vec<Error>) -> Vec<Entry> {
-    let mut kept = BTreeMap::new();
-    for entry in entries {
-        let (name, line) = (shown(&entry.name), entry.key.line);
-        if let Some(earlier) = kept.insert(entry.name.clone(), entry) {
-            let cause = format!("the key `{name}` is also on line {}; the last one counts", earlier.key.line);
-            warnings.push(Error::at(line, cause));
-        }
-    }
-    kept.into_values().collect()
 }
 
 /// These two are operators in YAML 1.1, and Salt refuses a file that has one as a value.

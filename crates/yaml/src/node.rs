@@ -39,27 +39,10 @@ pub(crate) struct Size {
 
 impl Node {
     pub fn to_value(&self) -> Value {
-        self.convert(&|_| None)
-    }
-
-    /// Salt's loader takes the leading zeros off a number, where plain PyYAML reads it as octal.
-    pub fn to_pyyaml_value(&self) -> Value {
-        self.convert(&|word| {
-            u64::from_str_radix(&word.strip_prefix('0')?.replace('_', ""), 8).ok().map(Value::from)
-        })
-    }
-
-    /// `renumber` may give a bare number another value, by its text.
-    fn convert(&self, renumber: &impl Fn(&str) -> Option<Value>) -> Value {
         match &self.kind {
-            Kind::Scalar { text, value: value @ Value::Number(_), bare: true } => {
-                renumber(text).unwrap_or_else(|| value.clone())
-            }
             Kind::Scalar { value, .. } => value.clone(),
-            Kind::List(items) => items.iter().map(|item| item.convert(renumber)).collect(),
-            Kind::Mapping(entries) => {
-                entries.iter().map(|e| (e.name.clone(), e.value.convert(renumber))).collect()
-            }
+            Kind::List(items) => items.iter().map(|item| item.to_value()).collect(),
+            Kind::Mapping(entries) => entries.iter().map(|e| (e.name.clone(), e.value.to_value())).collect(),
         }
     }
 

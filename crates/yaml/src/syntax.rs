@@ -1,19 +1,22 @@
 //! Runs the parser over a text, and words its errors.
 
+use std::rc::Rc;
+
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
 
-use crate::mapping::Repeats;
-use crate::tree::{Builder, Document, too_deep};
+use crate::node::Node;
+use crate::tree::{Builder, too_deep};
 use crate::{Error, MAX_BYTES};
 
-pub(crate) fn document(text: &str, repeats: Repeats) -> Result<Document, Error> {
+/// `None` for an empty text.
+pub(crate) fn document(text: &str) -> Result<Option<Rc<Node>>, Error> {
     check_text(text)?;
     // Where YAML 1.2 and Salt's parser differ, read as Salt does.
     let options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
         block_scalar_indent_at_least_one: true,
     };
-    let mut builder = Builder::new(repeats);
+    let mut builder = Builder::default();
     for event in Parser::new_from_str_with_options(text, options) {
         let (mut event, span) = event.map_err(|error| syntax_error(&error, text, builder.open_bracket()))?;
         // The parser spells a missing value as `~`, but a field that wants text has to tell the two apart.
@@ -25,7 +28,7 @@ pub(crate) fn document(text: &str, repeats: Repeats) -> Result<Document, Error> 
         }
         builder.take(event, span.start.line())?;
     }
-    Ok(builder.into_document())
+    Ok(builder.into_root())
 }
 
 fn check_text(text: &str) -> Result<(), Error> {

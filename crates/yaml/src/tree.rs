@@ -9,16 +9,8 @@ use std::rc::Rc;
 use granit_parser::{Event, ScalarStyle, StructureStyle, Tag};
 use serde_json::Value;
 
-use crate::mapping::{self, Repeats};
 use crate::node::{Kind, Node, Size};
-use crate::{Error, MAX_DEPTH, MAX_TEXT, MAX_VALUES, scalar};
-
-#[derive(Default)]
-pub(crate) struct Document {
-    /// `None` for an empty text.
-    pub root: Option<Rc<Node>>,
-    pub warnings: Vec<Error>,
-}
+use crate::{Error, MAX_DEPTH, MAX_TEXT, MAX_VALUES, mapping, scalar};
 
 /// A list or mapping whose end is still to come.
 struct Open {
@@ -30,11 +22,10 @@ struct Open {
 
 #[derive(Default)]
 pub(crate) struct Builder {
-    repeats: Repeats,
     open: Vec<Open>,
     anchors: HashMap<usize, Rc<Node>>,
     total: Size,
-    document: Document,
+    root: Option<Rc<Node>>,
 }
 
 pub(crate) fn too_deep() -> String {
@@ -42,12 +33,8 @@ pub(crate) fn too_deep() -> String {
 }
 
 impl Builder {
-    pub fn new(repeats: Repeats) -> Self {
-        Self { repeats, ..Self::default() }
-    }
-
-    pub fn into_document(self) -> Document {
-        self.document
+    pub fn into_root(self) -> Option<Rc<Node>> {
+        self.root
     }
 
     /// The line of the outermost bracket that is still open.
@@ -57,7 +44,7 @@ impl Builder {
 
     pub fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), Error> {
         match event {
-            Event::DocumentStart { .. } if self.document.root.is_some() => {
+            Event::DocumentStart { .. } if self.root.is_some() => {
                 Err(Error::at(line, "a second document starts here, and a file may hold only one"))
             }
             Event::Scalar { value: text, style, anchor_id: anchor, tag, .. } => {
@@ -82,11 +69,8 @@ impl Builder {
             Event::MappingStart { anchor_id, style, tag, .. } => {
                 self.start(line, anchor_id, style, tag.as_deref(), "map")
             }
-            Event::SequenceEnd { .. } => self.finish(|items, _| mapping::list(items)),
-            Event::MappingEnd { .. } => {
-                let repeats = self.repeats;
-                self.finish(|children, warnings| mapping::mapping(children, repeats, warnings))
-            }
+            Event::SequenceEnd { .. } => self.finish(mapping::list),
+            Event::MappingEnd { .. } => self.finish(mapping::mapping),
             _ => Ok(()),
         }
     }
@@ -107,17 +91,14 @@ impl Builder {
         Ok(())
     }
 
-    fn finish(
-        &mut self,
-        make: impl FnOnce(Vec<Rc<Node>>, &mut Vec<Error>) -> Result<Kind, Error>,
-    ) -> Result<(), Error> {
+    fn finish(&mut self, make: impl FnOnce(Vec<Rc<Node>>) -> Result<Kind, Error>) -> Result<(), Error> {
         let Some(Open { line, anchor, children, .. }) = self.open.pop() else { return Ok(()) };
         let size = children.iter().fold(Size { values: 1, text: 0, depth: 1 }, |sum, child| Size {
             values: sum.values + child.size.values,
             text: sum.text + child.size.text,
             depth: sum.depth.max(child.size.depth + 1),
         });
-        let kind = make(children, &mut self.document.warnings)?;
+        let kind = make(children)?;
         self.attach(Rc::new(Node { line, kind, size }), anchor);
         Ok(())
     }
@@ -143,7 +124,7 @@ impl Builder {
         }
         match self.open.last_mut() {
             Some(parent) => parent.children.push(node),
-            None => self.document.root = Some(node),
+            None => self.root = Some(node),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use consul_mine_yaml::{GrainsFile, MAX_BYTES, MAX_DEPTH, load, load_grains, parse};
+use consul_mine_yaml::{MAX_BYTES, MAX_DEPTH, load, parse};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
@@ -206,15 +206,4 @@ fn a_misplaced_line_outside_brackets_is_not_indented_into_another_meaning() {
         assert!(parse(text).is_err(), "{text}");
     }
     assert_eq!(parse("a: [\n'b',\n\"c\nd\"]"), Ok(json!({"a": ["b", "c d"]})));
-}
-
-#[test]
-fn in_a_grains_file_the_last_of_a_repeated_key_counts() {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, "role: web\ncloud: {zone: a, zone: b}\nrole: db\nrack: 010\n").unwrap();
-    let GrainsFile { grains, as_pyyaml, warnings } = load_grains(file.path()).unwrap();
-    assert_eq!(Value::from(grains), json!({"role": "db", "cloud": {"zone": "b"}, "rack": 10}));
-    assert_eq!(as_pyyaml["rack"], 8);
-    assert_eq!(warnings.len(), 2);
-    assert!(warnings[1].ends_with(":3: the key `role` is also on line 1; the last one counts"));
 }

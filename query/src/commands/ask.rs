@@ -1,6 +1,7 @@
 //! `get`, `hosts` and `grains`: one answer, or a failure that says what to do.
 
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::time::Duration;
 
 use consul_mine_cli::{Failure, Kind, parse_duration};
@@ -154,7 +155,9 @@ async fn wait_for_enough(context: &Context, request: &Request, wait: Duration) -
     let mut update = follower.next().await;
     loop {
         let outcome = update
-            .and_then(|reading| reading.found.excusing_runaways(&request.query).checked())
+            .and_then(|reading| {
+                Rc::unwrap_or_clone(reading.found).excusing_runaways(&request.query).checked()
+            })
             .map(|found| request.answer(found));
         let may_improve = match &outcome {
             Ok(answer) => !request.is_met_by(answer),

@@ -1,5 +1,6 @@
 //! Follows a query in one datacenter.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use consul_mine_client::Backoff;
@@ -90,7 +91,7 @@ impl<'a> Datacenter<'a> {
     }
 
     /// `None` if it takes a whole read, which then meets any error again, and tries through it.
-    async fn patch(&mut self, wait: &Wait, since: u64, latest: u64) -> Option<(Found, u64)> {
+    async fn patch(&mut self, wait: &Wait, since: u64, latest: u64) -> Option<(Rc<Found>, u64)> {
         let (State::Current { index, base: Some(base), .. }, Wait::Exact(read)) = (&mut self.state, wait)
         else {
             return None;
@@ -101,7 +102,7 @@ impl<'a> Datacenter<'a> {
         Some((found, *index))
     }
 
-    async fn read_whole(&mut self, index: u64) -> Result<Found, Error> {
+    async fn read_whole(&mut self, index: u64) -> Result<Rc<Found>, Error> {
         self.read_again.mark_unchanged();
         if let State::Current { base, .. } = &mut self.state {
             // Its memory serves the read.
@@ -109,6 +110,7 @@ impl<'a> Datacenter<'a> {
         }
         let mut found = self.mine.read_here(self.query).await?;
         let touched = found.dependencies.pop().unwrap_or_default().reads;
+        let found = Rc::new(found);
         self.pace.note_size(touched.values().sum());
         let connections = if self.waits.are_given_up() { 0 } else { self.waits_at_once };
         self.waits.start(plan(&touched, &self.mine.prefix, connections), index);

@@ -15,9 +15,11 @@ mod plan;
 mod waits;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use consul_mine_read::{Datacenters, Error, Found, Mine, Query, merge_datacenters};
+use consul_mine_target::{Term, Test};
 use datacenter::Datacenter;
 use futures_util::StreamExt;
 use futures_util::stream::{self, LocalBoxStream, SelectAll};
@@ -33,7 +35,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(2);
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
     /// Unchecked: see [`Found::checked`].
-    pub found: Found,
+    pub found: Rc<Found>,
     /// For each datacenter that could be read, an index that its part reflects. The local one has the empty name.
     pub indexes: BTreeMap<String, u64>,
     /// Since the last reading, Consul was out of reach, or showed a sign of a wipe or a restore.
@@ -105,7 +107,11 @@ impl<'a> Follower<'a> {
             self.latest[position].1 = Some(outcome);
             if let Some(merged) = self.merge() {
                 let mut reading = Reading { is_disrupted, ..merged? };
-                reading.found.note_missing(self.query);
+                // The answer may be shared, and only a list of ids is worth a copy.
+                let is_list = |term: &Term| matches!(&term.test, Test::Id(ids) if ids.is_list);
+                if self.query.target.terms().iter().any(is_list) {
+                    Rc::make_mut(&mut reading.found).note_missing(self.query);
+                }
                 return Ok(reading);
             }
         }
@@ -138,11 +144,14 @@ impl<'a> Follower<'a> {
             let found = outcome.clone()?.map(|mut reading| {
                 merged.indexes.append(&mut reading.indexes);
                 merged.polling = merged.polling.max(reading.polling);
-                reading.found
+                Rc::unwrap_or_clone(reading.found)
             });
             answers.push((name(mine).to_owned(), found));
         }
-        Some(merge_datacenters(answers, self.mine.allow_partial).map(|found| Reading { found, ..merged }))
+        Some(
+            merge_datacenters(answers, self.mine.allow_partial)
+                .map(|found| Reading { found: found.into(), ..merged }),
+        )
     }
 }
 

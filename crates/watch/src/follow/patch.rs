@@ -1,18 +1,21 @@
 //! Brings a large answer up to date by reading only around the values that changed.
 //!
 //! Consul does not say which key ended a wait. It does give the index of any prefix, so the parts of a folder that
-//! have not changed can be ruled out. Anything but a new value of a host that is in the answer takes a whole read.
+//! have not changed can be ruled out. What cannot be shown to concern single hosts alone takes a whole read.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
 use std::time::Duration;
 
-use consul_mine_client::{Error, Kv, MAX_TXN_OPS, Read};
+use consul_mine_client::{Kv, MAX_TXN_OPS, Read};
 use consul_mine_layout::escape::initials;
 use consul_mine_layout::{Column, FORMAT, HostId, Prefix};
-use consul_mine_read::{Found, Json, KeepGrains, Query, Session, common_prefix};
-use consul_mine_target::Test;
+use consul_mine_read::{Error, Found, Json, KeepGrains, Query, Session, States, common_prefix, read_from};
+use consul_mine_target::{Target, Test};
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::REQUESTS_AT_ONCE;
 use super::waits::best_separator;
 
 /// Up to this many keys are read about as fast as their parts are ruled out.
@@ -32,7 +35,7 @@ pub fn is_worthwhile(found: &Found) -> bool {
 
 /// An answer, as a whole read found it and patches have changed it since.
 pub struct Base {
-    pub found: Found,
+    pub found: Rc<Found>,
     /// What the whole read touched.
     pub reads: Vec<Read>,
     /// The index that the whole read reflected.
@@ -48,19 +51,21 @@ impl Base {
         query: &Query,
         wait: &Read,
         since: u64,
-    ) -> Result<Option<Found>, Error> {
+    ) -> Result<Option<Rc<Found>>, Error> {
         let Some(changed) = self.changed_hosts(kv, prefix, query, wait, since).await? else {
             return Ok(None);
         };
         for id in &changed {
-            if !self.patch_host(kv, prefix, query, id).await? {
+            if !(self.patch_values(kv, prefix, query, id).await?
+                || self.patch_place(kv, prefix, query, id).await?)
+            {
                 return Ok(None);
             }
         }
         Ok(Some(self.found.clone()))
     }
 
-    /// `None` if a key has gone, too many have changed, or the wait is not for the values of one function.
+    /// `None` if too many have changed, or the wait is not for the values of one function.
     async fn changed_hosts(
         &self,
         kv: &impl Kv,
@@ -93,22 +98,64 @@ impl Base {
         reads.sort_unstable();
 
         let snapshots = reads.chunks(MAX_TXN_OPS).map(|reads| async {
-            let (mut known, mut changed) = (0, Vec::new());
+            let (mut known, mut changed) = (Vec::new(), Vec::new());
             let snapshot = kv.complete_snapshot(reads, |entry| {
-                known += usize::from(keys.binary_search_by(|key| key.as_str().cmp(&entry.key)).is_ok());
+                known.extend(keys.binary_search_by(|key| key.as_str().cmp(&entry.key)));
                 if entry.modify_index > since {
-                    changed.extend(prefix.parse_key(&entry.key).map(|(_, id)| id));
+                    changed.push(entry.key.into_owned());
                 }
             });
             snapshot.await.map(|()| (known, changed))
         });
-        let (known, changed): (Vec<usize>, Vec<_>) = try_join_all(snapshots).await?.into_iter().unzip();
-        let changed: BTreeSet<_> = changed.into_iter().flatten().collect();
-        Ok((known.iter().sum::<usize>() == keys.len() && changed.len() <= MAX_CHANGED).then_some(changed))
+        let (known, changed): (Vec<_>, Vec<_>) = try_join_all(snapshots).await?.into_iter().unzip();
+        let known: BTreeSet<usize> = known.into_iter().flatten().collect();
+        let gone = keys.into_iter().enumerate().filter(|(at, _)| !known.contains(at)).map(|(_, key)| key);
+        let changed = changed.into_iter().flatten().chain(gone);
+        let changed: BTreeSet<_> = changed.filter_map(|key| Some(prefix.parse_key(&key)?.1)).collect();
+        Ok((changed.len() <= MAX_CHANGED).then_some(changed))
+    }
+
+    /// Reads a host that may have joined or left. False unless that has no bearing on the rest of the answer.
+    async fn patch_place(
+        &mut self,
+        kv: &impl Kv,
+        prefix: &Prefix,
+        query: &Query,
+        id: &HostId,
+    ) -> Result<bool, Error> {
+        let is_odd = self.found.unjudged.iter().any(|host| host.id == *id);
+        if query.states != States::Up || query.strict || is_odd {
+            return Ok(false);
+        }
+        let alone = Query { target: Target::only(id.as_str()).into(), ..query.clone() };
+        let mut found = read_from(kv, prefix, &alone, 1).await?;
+        // Whether hosts that return make a refill turns on all that match. One that joins in several steps ends with
+        // a write that only a new plan waits for.
+        let signs =
+            [Read::Tree(prefix.folder(&Column::Returned)), Read::Key(prefix.key(&Column::Unindexed, id))];
+        if !kv.stored(&signs).await?.is_empty() || !found.warnings.is_empty() {
+            return Ok(false);
+        }
+        let position = self.found.hosts.binary_search_by(|(own, _)| own.cmp(id));
+        let datacenter = self.found.hosts.first().and_then(|(_, host)| host.datacenter.clone());
+        let hosts = &mut Rc::make_mut(&mut self.found).hosts;
+        match (position, found.hosts.pop()) {
+            // The index of the whole read is what would show its keys to be old, should a restore bring them back.
+            (Ok(at), None) if hosts[at].1.written_at <= self.index => _ = hosts.remove(at),
+            (position, Some((id, mut host))) if query.target.judge_by_id(id.as_str()) == Some(true) => {
+                host.datacenter = datacenter;
+                match position {
+                    Ok(at) => hosts[at].1 = host,
+                    Err(at) => hosts.insert(at, (id, host)),
+                }
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
     }
 
     /// False unless the host is in the answer, and one snapshot shows that only its values have changed.
-    async fn patch_host(
+    async fn patch_values(
         &mut self,
         kv: &impl Kv,
         prefix: &Prefix,
@@ -118,7 +165,7 @@ impl Base {
         let Ok(position) = self.found.hosts.binary_search_by(|(own, _)| own.cmp(id)) else {
             return Ok(false);
         };
-        let host = &mut self.found.hosts[position].1;
+        let host = &mut Rc::make_mut(&mut self.found).hosts[position].1;
         // The record changes whenever a key of the host comes or goes, and during a change in several transactions.
         let mut columns = vec![(None, Column::Hosts)];
         let turns_on_grains = !query.target.terms().iter().all(|term| matches!(term.test, Test::Id(_)));
@@ -172,7 +219,9 @@ async fn unchanged_prefixes(kv: &impl Kv, keys: &[String], since: u64) -> Result
             // A prefix whose keys were all deleted at once leaves no trace of that in its index.
             Ok::<_, Error>((part, prefix, listing.index > since || listing.names.is_empty()))
         });
-        for (part, prefix, has_changed) in try_join_all(indexes).await? {
+        // The client takes these for waits, and does not make them take turns.
+        let indexes: Vec<_> = stream::iter(indexes).buffered(REQUESTS_AT_ONCE).try_collect().await?;
+        for (part, prefix, has_changed) in indexes {
             if has_changed { changed.push(part) } else { unchanged.push(prefix.to_owned()) }
         }
     }

@@ -22,7 +22,7 @@ fn ids() -> Vec<String> {
 }
 
 impl Fleet {
-    fn new() -> Self {
+    fn new(kind: Kind, target: &str) -> Self {
         let (consul, mut found) = (Consul::default(), Found::default());
         for id in ids() {
             for folder in ["hosts", "grains", "data/f"] {
@@ -34,23 +34,26 @@ impl Fleet {
             found.hosts.push((id.parse().unwrap(), host));
         }
         let index = consul.world().next_index();
-        let target = Target::parse(Kind::Grain, "env:prod", &Nodegroups::default()).unwrap();
+        let target = Target::parse(kind, target, &Nodegroups::default()).unwrap();
         let query = Query::new(target, Want { functions: vec!["f".parse().unwrap()], ..Want::default() });
-        Self { consul, query, base: Base { found, reads: vec![folder()], index } }
+        Self { consul, query, base: Base { found: found.into(), reads: vec![folder()], index } }
     }
 
     fn put(&self, key: &str, value: &str) {
         self.consul.world().put(&format!("mine/{key}"), value.as_bytes(), SESSION);
     }
 
-    /// The hosts whose value is no longer 0.
+    /// The hosts that have joined, left or changed.
     fn patch(&mut self) -> Option<Vec<String>> {
         let (since, prefix, wait) = (self.base.index, Prefix::default(), folder());
         let found =
             self.base.patch(&self.consul, &prefix, &self.query, &wait, since).now_or_never()?.unwrap()?;
-        assert_eq!(found.hosts.len(), 3000);
+        assert!(found.hosts.is_sorted_by_key(|(id, _)| id));
         let changed = found.hosts.iter().filter(|(_, host)| host.value(0).unwrap().as_str() != "0");
-        Some(changed.map(|(id, _)| id.to_string()).collect())
+        let left = ids()
+            .into_iter()
+            .filter(|id| found.hosts.binary_search_by(|(own, _)| own.as_str().cmp(id)).is_err());
+        Some(changed.map(|(id, _)| id.to_string()).chain(left).collect())
     }
 }
 
@@ -62,7 +65,7 @@ fn folder() -> Read {
 fn new_values_are_found_wherever_they_are() {
     let (mut rng, ids) = (fastrand::Rng::with_seed(1), ids());
     for _ in 0..5 {
-        let mut fleet = Fleet::new();
+        let mut fleet = Fleet::new(Kind::Grain, "env:prod");
         let changed: BTreeSet<_> = (0..rng.usize(1..4)).map(|_| rng.choice(&ids).unwrap().clone()).collect();
         changed.iter().for_each(|id| fleet.put(&format!("data/f/{id}"), "1"));
         assert_eq!(fleet.patch(), Some(changed.into_iter().collect()));
@@ -70,7 +73,15 @@ fn new_values_are_found_wherever_they_are() {
 }
 
 #[test]
-fn anything_beside_a_new_value_takes_a_whole_read() {
+fn hosts_that_join_by_their_ids_and_hosts_that_leave_are_found() {
+    let mut fleet = Fleet::new(Kind::Glob, "*");
+    ["Z", "db3x", "web", "wx"].iter().for_each(|id| fleet.put(&format!("data/f/{id}"), "1"));
+    fleet.consul.world().delete("mine/data/f/worker2.example");
+    assert_eq!(fleet.patch().unwrap(), ["Z", "db3x", "web", "wx", "worker2.example"]);
+}
+
+#[test]
+fn what_may_concern_more_than_a_hosts_values_takes_a_whole_read() {
     let changes: [fn(&Fleet); 9] = [
         |fleet| fleet.put("data/f/web", "1"),
         |fleet| fleet.put("data/f/wx", "1"),
@@ -79,11 +90,14 @@ fn anything_beside_a_new_value_takes_a_whole_read() {
         |fleet| fleet.put("data/f/db3.example", "not JSON"),
         |fleet| fleet.put("hosts/web1.example", "1"),
         |fleet| fleet.put("grains/web1.example", "1"),
-        |fleet| fleet.consul.world().delete("mine/data/f/worker2.example"),
+        |fleet| {
+            fleet.consul.world().delete("mine/data/f/worker2.example");
+            fleet.put("returned/other", "{}");
+        },
         |fleet| fleet.consul.world().put("mine/data/f/db3.example", b"1", Some("another")),
     ];
     for (case, change) in changes.iter().enumerate() {
-        let mut fleet = Fleet::new();
+        let mut fleet = Fleet::new(Kind::Grain, "env:prod");
         fleet.put("data/f/web1.example", "1");
         change(&fleet);
         assert_eq!(fleet.patch(), None, "case {case}");

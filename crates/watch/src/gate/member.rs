@@ -111,7 +111,7 @@ impl Member {
 
     /// Whether [`Self::judge`] needs evidence for this change.
     pub fn is_suspect(&self, query: &Query, host: Option<&Host>) -> bool {
-        !self.missing(query, host).is_empty() || host.is_some_and(|host| self.looks_older(host))
+        !self.missing(query, host).is_empty() || host.is_some_and(|host| self.looks_older(query, host))
     }
 
     /// `None` if nothing is lost, or the change is deliberate.
@@ -124,7 +124,7 @@ impl Member {
                 None => !case.has_records || has_written == Some(true),
                 Some(_) => facts.returned_at.is_some(),
             };
-            let is_older = self.looks_older(host?) && (!is_explained || case.is_ahead());
+            let is_older = self.looks_older(query, host?) && (!is_explained || case.is_ahead());
             return is_older.then_some(Kind::RolledBack);
         }
         match has_written {
@@ -139,13 +139,13 @@ impl Member {
     }
 
     /// Whether the host has come, or has other values, with nothing that was written since it was seen.
-    fn looks_older(&self, host: &Host) -> bool {
+    fn looks_older(&self, query: &Query, host: &Host) -> bool {
         match self.kept_host() {
             None => host.changed_at.max(host.written_at) <= self.since,
             Some(kept) => {
                 let is_old = host.written_at <= self.since && kept.datacenter == host.datacenter;
-                // Restricting a function takes its value away, and writes no other.
-                is_old && host.values().count() >= kept.values().count() && !has_same_values(kept, host)
+                let differs = |at| host.value(at).is_some_and(|value| kept.value(at) != Some(value));
+                is_old && (0..query.want.functions.len()).any(differs)
             }
         }
     }
@@ -182,15 +182,17 @@ impl Member {
     }
 }
 
+/// Whether one can stand for the other. Details are seldom asked for, and are not compared.
+pub fn is_same(query: &Query, left: &Host, right: &Host) -> bool {
+    let origin = |host: &Host| (host.written_at, host.changed_at, host.session);
+    let agree = |at| (left.value(at), left.restricts(at)) == (right.value(at), right.restricts(at));
+    origin(left) == origin(right)
+        && (&left.grains, &left.datacenter) == (&right.grains, &right.datacenter)
+        && left.details.is_none()
+        && (0..query.want.functions.len()).all(agree)
+}
+
 /// The local one has the empty name.
 pub fn datacenter_of(host: &Host) -> &str {
     host.datacenter.as_deref().map_or("", String::as_str)
-}
-
-/// It does not depend on the order in which the values were read.
-pub fn has_same_values(left: &Host, right: &Host) -> bool {
-    left.values().eq(right.values())
-        || (left.values().count() == right.values().count()
-            && left.values().all(|value| right.values().any(|own| own == value))
-            && right.values().all(|value| left.values().any(|own| own == value)))
 }

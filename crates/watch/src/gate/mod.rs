@@ -11,13 +11,12 @@ mod settle;
 mod strict;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use consul_mine_layout::HostId;
 use consul_mine_read::{Error, Failing, Host, Query, Unjudged};
-use member::{Case, Kind, Loss, Member, Version, datacenter_of, has_same_values};
+use member::{Case, Kind, Loss, Member, Version, datacenter_of, is_same};
 use settle::Settle;
 use strict::Strict;
 use tokio::time::Instant;
@@ -207,8 +206,8 @@ impl<'a, V: View> Gate<'a, V> {
     }
 
     /// Takes what Consul has now. Fails if the first reading has only hosts that cannot be judged.
-    pub fn take(&mut self, mut reading: Reading, evidence: &ByDatacenter, now: Instant) -> Result<(), Error> {
-        let found = &mut reading.found;
+    pub fn take(&mut self, reading: Reading, evidence: &ByDatacenter, now: Instant) -> Result<(), Error> {
+        let found = &reading.found;
         if self.indexes.is_none() && found.hosts.is_empty() && self.rules.min_hosts != Some(0) {
             found.unjudged.first().map_or(Ok(()), |host| Err(Error::Unjudged(host.clone())))?;
         }
@@ -222,7 +221,7 @@ impl<'a, V: View> Gate<'a, V> {
         }
         self.consul = if found.refill.is_some() { Consul::Refilling } else { Consul::Whole };
         if self.strict.note_failing(found.failing.iter().map(|own| own.id.clone()).collect(), now) {
-            self.events.push(Event::Failing(std::mem::take(&mut found.failing)));
+            self.events.push(Event::Failing(found.failing.clone()));
         }
         let unnamed: Vec<_> =
             found.unjudged.iter().filter(|own| !self.unjudged.contains(&own.id)).cloned().collect();
@@ -269,14 +268,13 @@ impl<'a, V: View> Gate<'a, V> {
 
     fn judge_all(&mut self, reading: Reading, evidence: &ByDatacenter, now: Instant) {
         let Reading { found, indexes, .. } = reading;
-        for (id, host) in &found.hosts {
-            if !self.members.contains_key(id) {
-                self.members.insert(id.clone(), self.newcomer(id, host));
-            }
-        }
-        self.unjudged = found.unjudged.into_iter().map(|host| host.id).collect();
+        let newcomers = found.hosts.iter().filter(|(id, _)| !self.members.contains_key(id));
+        // A map that is built at once has full nodes, and so takes half the memory.
+        let mut newcomers = newcomers.map(|(id, host)| (id.clone(), self.newcomer(id, host))).collect();
+        self.members.append(&mut newcomers);
+        self.unjudged = found.unjudged.iter().map(|host| host.id.clone()).collect();
         self.needs_read = false;
-        let (mut hosts, no_facts) = (found.hosts.into_iter().peekable(), Facts::default());
+        let (mut hosts, no_facts) = (found.hosts.iter().peekable(), Facts::default());
         for (id, member) in &mut self.members {
             let host = hosts.next_if(|(own, _)| own == id).map(|(_, host)| host);
             if self.unjudged.contains(id) {
@@ -284,23 +282,22 @@ impl<'a, V: View> Gate<'a, V> {
                 (member.latest, member.loss, member.since) = (member.kept.clone(), None, 0);
                 continue;
             }
-            let datacenter = host.as_ref().map_or(member.datacenter(), datacenter_of);
+            let datacenter = host.map_or(member.datacenter(), datacenter_of);
             let (evidence, index) = (evidence.get(datacenter), indexes.get(datacenter));
             let case = Case {
                 facts: evidence.and_then(|own| own.hosts.get(id)).unwrap_or(&no_facts),
                 has_records: evidence.is_none_or(|own| !own.lacks_records),
                 index: index.copied().unwrap_or(0),
             };
-            let mut kind = member.judge(self.query, host.as_ref(), &case);
+            let mut kind = member.judge(self.query, host, &case);
             self.needs_read |= kind == Some(Kind::RolledBack) && host.is_some() && case.is_ahead();
 
             member.latest = host.map(|host| {
-                let same = member
-                    .kept
-                    .as_ref()
-                    .filter(|kept| has_same_values(&kept.host, &host) && kept.host.grains == host.grains);
-                let is_visible = same.map_or_else(|| self.view.shows(id, &host), |kept| kept.is_visible);
-                Version { host: Rc::new(host), is_visible }
+                let same = member.latest.take().filter(|own| is_same(self.query, &own.host, host));
+                same.unwrap_or_else(|| Version {
+                    is_visible: self.view.shows(id, host),
+                    host: host.clone().into(),
+                })
             });
             if !member.was_visible() {
                 kind = kind.filter(|kind| *kind == Kind::RolledBack);

@@ -170,8 +170,12 @@ impl<'a> Story<'a> {
         let mut found = self.fleet.found();
         found.refill = self.is_refilling.then(refill);
         let indexes = [(String::new(), self.fleet.index)].into();
-        let reading =
-            Reading { found, indexes, is_disrupted: self.fleet.index < index_before, polling: None };
+        let reading = Reading {
+            found: found.into(),
+            indexes,
+            is_disrupted: self.fleet.index < index_before,
+            polling: None,
+        };
         after.split_whitespace().for_each(|word| self.change(word));
 
         let facts = |id: HostId| (id.clone(), self.fleet.facts(id.as_str().parse().unwrap()));

@@ -26,10 +26,13 @@ const READ_EVERY: Duration = Duration::from_hours(1);
 /// A failure may pass without an edit. The wait doubles from the first of these to the second.
 const RETRY: [Duration; 2] = [Duration::from_secs(5), Duration::from_mins(10)];
 
+/// The new config, its connection, and the grains of its `grains_file`.
+type Reloaded = (Arc<Config>, Connection, Option<Grains>);
+
 pub enum Input {
     /// What was read for this config.
     Read(Arc<Config>, Reading),
-    Reloaded(Result<Box<(Arc<Config>, Connection, Option<Grains>)>, Failure>),
+    Reloaded(Result<Box<Reloaded>, Failure>),
     Request(Box<Asked>),
 }
 

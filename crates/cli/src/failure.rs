@@ -85,7 +85,9 @@ impl From<Error> for Failure {
                 (Kind::Denied, "Give it a token with the rules that `consul-mine-agent policy` prints")
             }
             _ if error.is_tls() => return Self::new(Kind::Unavailable, error),
-            _ if error.is_rate_limited() => (Kind::Unavailable, "Raise that limit, or allow a longer --timeout"),
+            _ if error.is_rate_limited() => {
+                (Kind::Unavailable, "Raise that limit, or allow a longer --timeout")
+            }
             _ if error.is_connection_cut() => {
                 (Kind::Unavailable, "Run fewer readers at once from this address, or raise that limit")
             }

@@ -39,7 +39,7 @@ impl Builder {
 
     /// The line of the outermost bracket that is still open.
     pub fn open_bracket(&self) -> Option<usize> {
-        self.open.iter().find(|open| matches!(open.style, StructureStyle::Flow { .. })).map(|open| open.line)
+        self.open.iter().find(|open| matches!(open.style, StructureStyle::Flow)).map(|open| open.line)
     }
 
     pub fn take(&mut self, event: Event<'_>, line: usize) -> Result<(), Error> {

@@ -71,7 +71,9 @@ mod tests {
         let (mut settle, start) = (Settle::new(period.map(Duration::from_millis)), Instant::now());
         let is_shown = |ms: &u64| {
             let now = start + Duration::from_millis(*ms);
-            if let Some(text) = texts.chars().nth(*ms as usize / 100).filter(|c| ms % 100 == 0 && *c != ' ') {
+            if let Some(text) =
+                texts.chars().nth(*ms as usize / 100).filter(|c| ms.is_multiple_of(100) && *c != ' ')
+            {
                 let draft = Draft { text: text.into(), hosts: 1, warnings: Vec::new() };
                 settle.offer(draft, text.is_uppercase(), now);
             }

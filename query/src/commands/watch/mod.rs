@@ -92,7 +92,11 @@ fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
 
 /// A write to standard error or to a file can block the main thread for good, as when its reader has stalled.
 fn exit_if_stuck() {
-    if block_on(async { Ok(stop_signal()?.await) }).is_ok() {
+    let is_told_to_stop = block_on(async {
+        stop_signal()?.await;
+        Ok(())
+    });
+    if is_told_to_stop.is_ok() {
         std::thread::sleep(TIME_TO_STOP);
         std::process::exit(0);
     }

@@ -1,4 +1,4 @@
-"""What a query says of hosts that lack a value, are away or are coming back. Each test has a prefix of its own."""
+"""What a query says of hosts that lack a value, are away or are coming back. Each test has its own prefix."""
 
 import json
 import time

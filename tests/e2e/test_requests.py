@@ -1,6 +1,7 @@
 """What a fleet and a query ask of Consul, counted at a relay."""
 
 import json
+import re
 import sys
 from collections import Counter, defaultdict
 
@@ -43,12 +44,17 @@ def test_a_thousand_agents_touch_their_own_keys_and_retry_with_jitter(mine, rela
         "30s",
         timeout=240,
     )
-    others = [request for request in relay.requests if "/session/" not in request.path]
-    assert len(others) == 2 * HOSTS
-    for request in others:
+    transactions = [request for request in list(relay.requests) if "/txn" in request.path]
+    assert sum(b'"lock"' in request.body for request in transactions) == HOSTS, "one write a host"
+    for request in transactions:
         operations = [operation["KV"] for operation in json.loads(request.body)]
-        assert len({operation["Key"].rsplit("/", 1)[1] for operation in operations}) == 1
+        assert len({re.search(r"/(h\d+)(/|$)", operation["Key"])[1] for operation in operations}) == 1
         assert not any("tree" in operation["Verb"] for operation in operations)
+    waits = {request.path.split("?")[0] for request in list(relay.requests) if "/kv/" in request.path}
+    assert len(waits) <= 100 and all("/kv/mine/hosts/h" in path for path in waits)
+
+    def renewals():
+        return [request for request in list(relay.requests) if "/session/renew/" in request.path]
 
     relay.reset()
     relay.interfere = lambda request: (500, {}, b"No cluster leader")
@@ -56,7 +62,7 @@ def test_a_thousand_agents_touch_their_own_keys_and_retry_with_jitter(mine, rela
 
     def most_have_retried():
         tries.clear()
-        for request in list(relay.requests):
+        for request in renewals():
             tries[request.path].append(request.time)
         return sum(len(times) >= 5 for times in tries.values()) > HOSTS / 2
 
@@ -67,6 +73,6 @@ def test_a_thousand_agents_touch_their_own_keys_and_retry_with_jitter(mine, rela
 
     relay.interfere = lambda request: None
     relay.reset()
-    wait_for(lambda: len({request.path for request in list(relay.requests)}) >= HOSTS, 60, every=1)
+    wait_for(lambda: len({request.path for request in renewals()}) >= HOSTS, 60, every=1)
     assert len(mine.hosts()) == HOSTS
     assert not any("/session/create" in request.path for request in relay.requests)

@@ -98,10 +98,17 @@ async fn find(context: &Context, id: &HostId, states: States) -> Result<Option<H
     let (mut host, warnings) = look(states, KeepGrains::All).await?;
     let faults = warnings.into_iter().filter(|warning| !matches!(warning, Warning::NotThere { .. }));
     warn_all(&faults.collect::<Vec<_>>());
+    if host.is_some() {
+        return Ok(host);
+    }
     for grains in [KeepGrains::All, KeepGrains::None] {
         if host.is_none() {
             (host, _) = look(States::All, grains).await?;
         }
+    }
+    // It is up and the query missed it, so these grains are a copy, which that query does not read.
+    if let Some(host) = host.as_mut().filter(|host| presence_of(host).state == State::Up) {
+        host.grains = None;
     }
     Ok(host)
 }

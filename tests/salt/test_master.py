@@ -144,7 +144,8 @@ def test_an_accepted_key_gets_a_token_that_reaches_its_agent(site):
 
 
 def test_a_pillar_that_calls_the_mine_renders(site):
-    assert site.salt("pillar.items")["databases"] == {"db1": True}
+    # Salt 3008 masks the values.
+    assert list(site.salt("pillar.items")["databases"]) == ["db1"]
 
 
 def test_the_first_send_of_a_new_name_succeeds(site):

@@ -173,7 +173,7 @@ impl<K: Kv + Clone> Publisher<K> {
             (report.publication, report.confirmed) = (Publication::Evicted, None);
             (report.lease_error, report.keys_error) = (None, None);
         });
-        let (mut has_left, mut had_keys) = (false, true);
+        let (mut has_left, mut had_keys) = (false, false);
         loop {
             if !has_left {
                 has_left = self.leave_nothing().await == Ok(true);

@@ -5,7 +5,7 @@ import shutil
 import signal
 import time
 
-from harness import TOOLS, Agent, Consul, host, run, wait_for
+from harness import TOOLS, Agent, Consul, holds_for, host, run, wait_for
 from harness.agents import status
 from harness.asking import Reader
 from harness.watching import ChangingFleet
@@ -104,11 +104,20 @@ def test_a_restore_is_repaired_with_no_renewal_and_no_read_back_due(mine):
     assert "sessions lost: 0" in fleet.log
 
 
+def test_a_host_that_changes_often_keeps_to_one_wait(mine, relay):
+    """Consul counts a wait that was given up against its limit of connections."""
+    fleet = ChangingFleet(mine, [host("web1", 0)], "--consul-addr", relay.url)
+    for value in range(1, 31):
+        fleet.change(host("web1", value))
+    assert sum("/kv/mine/hosts/web1" in request.path for request in relay.requests) < 10
+
+
 def test_an_eviction_outlasts_a_restore_until_it_is_lifted(mine):
     agent = mine.agent("web1", ttl="1m")
     snapshot = mine.consul.call("GET", "snapshot", raw=True)
     assert mine.query("evict", "web1").returncode == 0
     wait_for(lambda: "evicted" in agent.ask("status").stdout and not mine.consul.sessions())
+    holds_for(3, lambda: list(mine.consul.entries()) == ["mine/evicted/web1"])
 
     mine.consul.call("PUT", "snapshot", snapshot, raw=True)
     wait_for(lambda: list(mine.consul.entries()) == ["mine/evicted/web1"] and not mine.consul.sessions(), 30)

@@ -106,10 +106,10 @@ def test_foreign_or_damaged_state_is_set_aside(mine, spoil, label):
 def test_state_in_a_newer_format_is_left_alone(mine):
     agent = mine.agent("web1")
     agent.stop()
-    (agent.state_dir / "state.json").write_text('{"format": 2}')
+    (agent.state_dir / "state.json").write_text('{"format": 99}')
     assert agent.start().process.wait(timeout=20) == 2
-    assert "format 2, newer than" in agent.log
-    assert (agent.state_dir / "state.json").read_text() == '{"format": 2}'
+    assert "format 99, newer than" in agent.log
+    assert (agent.state_dir / "state.json").read_text() == '{"format": 99}'
 
 
 def test_the_first_host_keeps_an_id_and_the_second_takes_over_with_no_mix(mine):

@@ -1,5 +1,6 @@
 //! When to bring the keys in line: on each order, after a failure, at a sign of loss, and now and then.
 
+use std::pin::Pin;
 use std::time::Duration;
 
 use consul_mine_client::{Error, Kv};
@@ -56,9 +57,10 @@ impl Schedule {
     }
 
     /// Follows the orders for as long as the current session is of use.
-    pub async fn follow(&mut self, rounds: &mut Rounds<impl Kv>, sessions: &OwnSessions) -> End {
+    pub async fn follow<K: Kv + Clone>(&mut self, rounds: &mut Rounds<K>, sessions: &OwnSessions) -> End {
         let mut backoff = lease::backoff(self.ttl, rounds.keys.kv.is_local());
         let mut next_read_back = self.next_read_back();
+        let mut wait = RecordWait { start: key_stays::<K>, under_way: None };
         loop {
             let order = self.orders.borrow().clone();
             let Some(desired) = &order.desired else { return std::future::pending().await };
@@ -86,7 +88,7 @@ impl Schedule {
                     biased;
                     () = until(&mut orders, |new| *new != order) => {}
                     () = sleep_until(due) => {}
-                    () = self.until_disturbed(rounds) => rounds.distrust(Trust::Aging),
+                    () = self.until_disturbed(rounds, &mut wait) => rounds.distrust(Trust::Aging),
                 }
             } else {
                 let delay = if outcome.is_ok() { DUPLICATE_POLL } else { backoff.next(self.rng.f64()) };
@@ -102,7 +104,11 @@ impl Schedule {
 
     /// Returns at a sign that Consul has lost the host's keys, or rolled them back. A wait shows that at once,
     /// but holds a connection, and Consul takes only 200 from one address.
-    async fn until_disturbed(&mut self, rounds: &Rounds<impl Kv>) {
+    async fn until_disturbed<K: Kv + Clone>(
+        &mut self,
+        rounds: &Rounds<K>,
+        wait: &mut RecordWait<K, impl Future<Output = bool>>,
+    ) {
         if !rounds.waits {
             loop {
                 sleep(self.ttl.mul_f64(0.4 + 0.1 * self.rng.f64())).await;
@@ -118,7 +124,7 @@ impl Schedule {
             }
         }
         let (rest, started) = (std::mem::take(&mut self.rest), Instant::now());
-        while is_quiet_for_one_wait(rounds).await {}
+        while wait.is_quiet(rounds).await {}
         if started.elapsed() < SPREAD {
             self.rest = (rest * 2).clamp(SPREAD / 4, self.ttl / 2);
         }
@@ -140,17 +146,43 @@ impl Schedule {
     }
 }
 
-/// A wait misses a restore that came before it, so the keys are checked once it has begun.
-async fn is_quiet_for_one_wait(rounds: &Rounds<impl Kv>) -> bool {
-    let check = async {
-        sleep(WAIT_HAS_BEGUN).await;
-        rounds.last_write_stands().await
-    };
-    tokio::select! {
-        biased;
-        stays = rounds.record_stays(WAIT) => stays == Ok(true),
-        Ok(false) | Err(_) = check => false,
+/// A wait on the host's record. It outlasts the rounds in between, since Consul counts a wait that was given up
+/// against its limit of connections until it would have ended.
+struct RecordWait<K, F> {
+    start: fn(K, String, u64) -> F,
+    /// With the index that it waits on.
+    under_way: Option<(u64, Pin<Box<F>>)>,
+}
+
+impl<K: Kv + Clone, F: Future<Output = bool>> RecordWait<K, F> {
+    /// Whether one wait passes with no sign of loss.
+    async fn is_quiet(&mut self, rounds: &Rounds<K>) -> bool {
+        let (record, index) = rounds.record();
+        // Our own write of the record has ended that one.
+        self.under_way.take_if(|(old, _)| *old != index);
+        let start = self.start;
+        let (_, wait) = self
+            .under_way
+            .get_or_insert_with(|| (index, Box::pin(start(rounds.keys.kv.clone(), record, index))));
+        // A wait misses a restore that came before it, so the keys are checked once it has begun.
+        let check = async {
+            sleep(WAIT_HAS_BEGUN).await;
+            rounds.last_write_stands().await
+        };
+        let stays = tokio::select! {
+            biased;
+            stays = wait => stays,
+            Ok(false) | Err(_) = check => return false,
+        };
+        self.under_way = None;
+        stays
     }
+}
+
+async fn key_stays<K: Kv>(kv: K, key: String, index: u64) -> bool {
+    let asked = Instant::now();
+    // A restore ends the wait early, also one that leaves the key as it is.
+    kv.wait_for_key(&key, index, WAIT).await == Ok(index) && asked.elapsed() >= WAIT.mul_f64(0.99)
 }
 
 /// Waits for an order that meets a condition. With nobody left to give orders, the last one stands.

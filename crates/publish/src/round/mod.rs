@@ -123,13 +123,9 @@ impl<K: Kv> Rounds<K> {
         apart.clamp(RETURN_SHOWN, LONGEST_RETURN_SHOWN)
     }
 
-    /// Waits on the record for at most `wait`. False if that shows a reason to read the keys back.
-    pub async fn record_stays(&self, wait: Duration) -> Result<bool, Error> {
-        let (index, asked) =
-            (self.observed.get(&Key::Record).map_or(0, |record| record.index), Instant::now());
-        let found = self.keys.kv.wait_for_key(&self.keys.path(&Key::Record), index, wait).await?;
-        // A restore ends the wait early, also one that leaves the record as it is.
-        Ok(found == index && asked.elapsed() >= wait.mul_f64(0.99))
+    /// The record's key, and the index that it was last seen to have.
+    pub fn record(&self) -> (String, u64) {
+        (self.keys.path(&Key::Record), self.observed.get(&Key::Record).map_or(0, |record| record.index))
     }
 
     /// Whether the record and the key that was written last are unchanged, which no restore leaves them.

@@ -108,10 +108,15 @@ class Cluster:
 
     def tenures(self):
         """These stay the same only if no key went away, even at a moment when nobody could read."""
-        return {key: (entry.get("Session"), entry["CreateIndex"]) for key, entry in self.entries().items()}
+        entries = self.entries().items()
+        return {
+            key: (own.get("Session"), own["CreateIndex"]) for key, own in entries if "/returned/" not in key
+        }
 
     def values(self):
-        return {key: entry["Value"] for key, entry in self.entries().items() if "/hosts/" not in key}
+        """Those of the keys that do not depend on the session, or on how it began."""
+        others = ("mine/hosts/", "mine/manifests/", "mine/returned/")
+        return {key: entry["Value"] for key, entry in self.entries().items() if not key.startswith(others)}
 
     def wait_until_well(self):
         self.leader()
@@ -121,13 +126,15 @@ class Cluster:
         wait_for(lambda: self.answer("hosts") == HOSTS, 60, "every host to be read", every=1)
 
     def wait_for_minions(self):
-        """A minion hands over its grains when it starts, which changes keys that the tests compare."""
+        """A minion's first report changes keys that the tests compare."""
 
-        def all_fed():
-            grains = self.answer("grains", "*", "saltversion") or {}
-            return [host for host, found in grains.items() if found.get("saltversion")] == HOSTS
+        def all_reported():
+            words = ["--static", "--out=json", "--timeout=20", "*", "mine.update"]
+            done = self["master"].run("salt", *words, check=False)
+            return done.returncode == 0 and sorted(json.loads(done.stdout)) == HOSTS
 
-        wait_for(all_fed, 240, "every minion to feed its agent", every=1)
+        wait_for(lambda: self.answer("hosts") == HOSTS, 240, "every agent to publish", every=1)
+        wait_for(all_reported, 240, "every minion to report to its agent", every=2)
 
 
 def _free_net():

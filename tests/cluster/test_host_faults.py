@@ -8,8 +8,6 @@ from harness import wait_for
 
 # From the expiry of a session to the commit that deletes its keys, on a busy machine.
 COMMIT = 2
-# The status of a member in Consul's gossip.
-LEFT, FAILED = 3, 4
 
 
 def without(answer, host):
@@ -28,15 +26,6 @@ def assert_gone_in_time(reader, since, everyone, host):
         assert read.answer in (everyone, rest, None), read
         assert read.answer != everyone or read.start < since + 2 * TTL + COMMIT, read
     return gone.end - since
-
-
-def has_left(leader, host):
-    """Gossip may bring the leader a client's end before its goodbye. That counts as a failure, which ends no
-    session, so the goodbye is then said again."""
-    status = next(own["Status"] for own in leader.consul("GET", "agent/members") if own["Name"] == host)
-    if status == FAILED:
-        leader.run("consul", "force-leave", host)
-    return status == LEFT
 
 
 def test_the_cluster_wants_tls_a_certificate_and_a_token(cluster):
@@ -63,26 +52,6 @@ def test_a_value_sent_through_salt_is_read_by_the_runner(cluster):
     assert cluster.answer("get", "*", "motd") == {"db1": "hello"}
     runner = cluster["master"].out("salt-run", "--out", "json", "mine.get", "*", "motd")
     assert json.loads(runner) == {"db1": "hello"}
-
-
-def test_a_restart_of_the_local_consul_republishes_everything(cluster, reader, everyone, measured):
-    cluster["web1"].run("consul-mine-agent", "send", "motd", '"sent before the restart"')
-    values, session = cluster.values(), cluster.entries()["mine/grains/web1"]["Session"]
-    leader = cluster[cluster.leader()]
-
-    began = time.time()
-    cluster["web1"].run("supervisorctl", "stop", "consul")
-    try:
-        wait_for(lambda: has_left(leader, "web1"), 60, "the leader to see web1 leave", every=0.25)
-        gone = reader.wait(lambda read: read.answer == without(everyone, "web1"), "the session to end", began)
-        assert "web1" not in [node["Node"] for node in leader.consul("GET", "catalog/nodes")]
-    finally:
-        cluster["web1"].run("supervisorctl", "start", "consul")
-    back = reader.wait(lambda read: read.answer == everyone, "web1 to return", gone.end)
-
-    wait_for(lambda: cluster.values() == values, TTL, "every key to return", every=0.5)
-    assert cluster.entries()["mine/grains/web1"]["Session"] != session
-    measured("the local Consul client restarts gracefully: the host is missing", back.end - gone.start)
 
 
 def test_data_stays_while_serf_health_is_critical(cluster, reader, everyone, measured):
@@ -141,7 +110,10 @@ def test_a_killed_host_leaves_every_answer_and_salts_too(cluster, reader, everyo
         assert mine_get() == {"web1": everyone["web1"]}
         assert cluster.answer("hosts", "web*") == ["web1"]
         assert cluster.answer("hosts", "-C", "not G@role:db") == ["web1"]
-        assert [key for key in cluster.entries() if key.endswith("/web2")] == []
+        left = {key.split("/")[1] for key in cluster.entries() if key.endswith("/web2")}
+        assert left <= {"manifests", "hints", "unhinted"}
+        assert cluster.answer("hosts", "--include-down", "web*") == ["web1", "web2"]
+        assert json.loads(cluster.query("presence").stdout)["web2"]["state"] == "down"
     finally:
         started = time.time()
         cluster.each("start", "web2")
@@ -172,8 +144,7 @@ def test_a_restored_snapshot_is_repaired(cluster, measured):
 
     server.run("consul", "snapshot", "restore", "/tmp/old.snap")
     restored = time.time()
-    assert cluster.entries()["mine/grains/web2"]["Session"] == old_session
-    wait_for(lambda: cluster.values() == values, 60, "the repair", every=1)
+    wait_for(lambda: cluster.values() == values, 30, "the repair", every=0.2)
     measured("a snapshot is restored: some keys are old", time.time() - restored)
 
     assert cluster.answer("get", "*", "motd") == {"web1": "new"}

@@ -1,4 +1,4 @@
-"""Faults of the Consul servers. None of these but the wipe may cost a live host its keys."""
+"""Faults of the Consul servers, and an upgrade of all Consul. Only the wipe may cost a live host its keys."""
 
 import json
 import time
@@ -21,6 +21,13 @@ def restart(cluster, server):
     cluster.each("restart", server)
     wait_for(lambda: cluster[server].consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
     cluster.leader()
+
+
+def restart_client(cluster, client):
+    """A client leaves the cluster on SIGTERM."""
+    # Its first start may fail so soon after the stop. Supervisor then tries again.
+    assert "consul: stopped" in cluster[client].out("supervisorctl", "restart", "consul", check=False)
+    wait_for(lambda: cluster[client].consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
 
 
 def test_the_leader_is_killed(cluster, reader, everyone, measured):
@@ -59,15 +66,17 @@ def test_the_leader_is_frozen_and_thaws(cluster, reader, everyone, measured):
     restart(cluster, leader)
 
 
-def test_the_servers_restart_one_by_one(cluster, reader, everyone, measured):
+def test_every_client_and_server_restarts_in_turn(cluster, reader, everyone, measured):
     leader, tenures = cluster.leader(), cluster.tenures()
 
+    for client in [*HOSTS, "master"]:
+        restart_client(cluster, client)
     for server in sorted(SERVERS, key=lambda name: name != leader):
         restart(cluster, server)
     reader.wait_past(time.time() + EXPIRY)
 
     failed = sum(read.end - read.start for read in reader.reads() if read.code != 0)
-    measured("the servers restart one by one: reads fail, in all", failed)
+    measured("every client and server restarts in turn: reads fail, in all", failed)
     reader.assert_only(everyone)
     assert cluster.tenures() == tenures
 
@@ -113,12 +122,11 @@ def test_consul_is_wiped(cluster, reader, everyone, measured):
     cluster.compose("up", "--detach", "--no-build", "--no-deps", *SERVERS)
     docker("start", "--attach", cluster["access"].name, timeout=240)
 
-    # Usable: each client has found the new servers, is in their catalog, and takes its token again.
+    # Usable: each client has found the new servers, and takes its token again.
     waiting = set(HOSTS)
 
     def usable():
-        probe = {"TTL": "10s", "Checks": [], "NodeChecks": []}
-        waiting.difference_update([h for h in waiting if cluster[h].consul("PUT", "session/create", probe)])
+        waiting.difference_update([h for h in waiting if cluster[h].consul("GET", "acl/token/self")])
         return not waiting
 
     wait_for(usable, 120, "Consul to be usable on every host", every=0.5)

@@ -7,7 +7,7 @@
 # The host's name in the mine. Default: the Salt minion's id, or else the host name.
 #id: web1
 
-# A host that dies is gone from every answer within twice this time. From 10s to 24h.
+# A host that dies is gone from default answers within twice this time. From 10s to 24h.
 #ttl: 15s
 
 # The root of all keys in Consul. Readers must use the same.
@@ -23,7 +23,7 @@
 # Publish nothing until these grains are set.
 #require_grains: [role]
 
-# Grains that are never published, whatever their source.
+# Names of grains that are withheld, whatever their source. A list replaces these.
 #secret_grains: ["*password*", "*passwd*", "*secret*", "*token*"]
 
 # Salt's grains are private, but for its built-in ones and names such as role and env. These are published too.
@@ -43,8 +43,8 @@
 #  interval: 2s
 
 # What to publish, written as in a minion's config.
-# Default: the minion's own network calls, or else test.ping and network.ip_addrs.
-# Its other mine_functions are published by the Salt extension.
+# These join the minion's network calls, test.ping and ssh.host_keys. The Salt extension publishes its others.
+# Default, where neither has any: test.ping and network.ip_addrs.
 #mine_functions:
 #  network.ip_addrs: []
 #  kernel_release:

@@ -15,12 +15,14 @@ from .sandbox import Sandbox, needs_root
 SECRET = "not-for-consul"
 
 
+@pytest.mark.only_salt("3008")
 def test_a_minion_with_no_extension_and_no_settings_is_found_by_its_role(host):
     host.write({"grains": "role: web"})
     found = host.start().get("-G", "role:web", "network.ip_addrs")
     assert sorted(found["web1"]) == sorted(host.ask_salt("network.ip_addrs"))
 
 
+@pytest.mark.only_salt("3006")
 def test_the_agent_makes_only_the_calls_that_show_nothing_private(host, tmp_path):
     (tmp_path / "file").write_text("untouched")
     waiting = {
@@ -70,6 +72,7 @@ def test_remember_comes_from_the_minions_config_unless_the_agents_says_otherwise
     wait_for(lambda: not status(host.agent)["remember"], PATIENCE)
 
 
+@pytest.mark.only_salt("3008")
 def test_a_function_of_the_agents_config_goes_through_salt_call_and_the_real_master(cluster):
     cluster.use()
     minion = cluster.minions["web2"]

@@ -1,6 +1,7 @@
 """The packages and the unit under real systemd. Each test starts from a host of a known state."""
 
 import json
+from contextlib import contextmanager
 
 import pytest
 
@@ -10,7 +11,7 @@ from harness import holds_for, wait_for
 
 KEEPER = "consul-mine-keeper.service"
 CONFIG = "/etc/consul-mine/agent.yaml"
-AGENT = {"id": "box", "grains": {"role": "web"}, "mine_functions": {"test.ping": []}}
+AGENT = {"id": "box", "grains": {"role": "web"}, "mine_functions": {"test.ping": []}, "timeout": "2m"}
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,21 @@ def apply_formula(host, deb, sls="consul_mine", **agent):
     return {state["__id__"] for state in states.values() if state["changes"]}
 
 
+@contextmanager
+def minion_running_as(host, user):
+    """Salt answers only a user who owns its folders."""
+    folders = ["/etc/salt/pki", "/var/cache/salt", "/var/log/salt", "/var/run/salt"]
+    host.run("mkdir", "-p", "/etc/salt/minion.d", *folders)
+    host.run("chown", "-R", user, *folders)
+    host.write("/etc/salt/minion.d/user.conf", f"user: {user}\n")
+    try:
+        yield
+    finally:
+        host.systemctl("stop")
+        host.run("rm", "/etc/salt/minion.d/user.conf")
+        host.run("chown", "-R", "root", *folders)
+
+
 def test_the_formula_installs_and_starts_the_agent(bare, package):
     host = bare
     assert {"consul-mine-package", "consul-mine-config"} <= apply_formula(host, package("deb"))
@@ -70,8 +86,10 @@ def test_the_formula_picks_the_hosts_package_from_a_folder_and_can_run_it_as_ano
 
     assert "consul-mine-package" in {state["__id__"] for state in first.values() if state["changes"]}
     assert [state["__id__"] for state in second.values() if state["changes"]] == []
-    bare.wait_until_published()
-    assert bare.out("ps", "-o", "user=", "-p", bare.show("MainPID")) == "nobody"
+    with minion_running_as(bare, "nobody"):
+        bare.wait_until_published()
+        assert bare.out("ps", "-o", "user=", "-p", bare.show("MainPID")) == "nobody"
+        assert json.loads(bare.out("consul-mine", "hosts", "-G", "username:nobody")) == ["box"]
 
 
 def test_a_minion_with_no_settings_shares_its_role_and_no_secret(bare, package):

@@ -178,6 +178,7 @@ impl Host {
         let answer = self.saved.answer.as_ref();
         self.runs.jitter.has_master = answer.is_some_and(|answer| answer.has_master);
         let pace = |name: &_| self.config.pace(name, answer.and_then(|answer| answer.mine_interval));
+        self.runs.awaits_salt = self.awaits_salt();
         self.runs.define(&self.merged, pace, Instant::now());
         self.note_makers();
     }

@@ -20,6 +20,8 @@ pub struct Runs {
     running: BTreeMap<u64, Runner>,
     runs_started: u64,
     pub jitter: Jitter,
+    /// Until Salt has said whether the minion has a master, a call would be made without that master's pillar.
+    pub(super) awaits_salt: bool,
 }
 
 /// One run of a function.
@@ -33,7 +35,8 @@ pub struct Job {
 
 impl Runs {
     pub fn new(seed: u64) -> Self {
-        Self { slots: BTreeMap::new(), running: BTreeMap::new(), runs_started: 0, jitter: Jitter::new(seed) }
+        let jitter = Jitter::new(seed);
+        Self { slots: BTreeMap::new(), running: BTreeMap::new(), runs_started: 0, jitter, awaits_salt: false }
     }
 
     pub(super) fn define(&mut self, merged: &Merged, pace: impl Fn(&FunctionName) -> Pace, now: Instant) {
@@ -162,6 +165,9 @@ impl Runs {
     }
 
     fn room(&self, runner: Runner) -> usize {
+        if runner == Runner::Salt && self.awaits_salt {
+            return 0;
+        }
         runner.width().saturating_sub(self.running.values().filter(|running| **running == runner).count())
     }
 }

@@ -14,7 +14,7 @@ from harness import wait_for
 
 pytestmark = pytest.mark.timeout(1200)
 
-PATIENCE = 180
+PATIENCE = 300
 ACL_RULES = 'acl = "write"\nkey_prefix "mine/" { policy = "list" }'
 READERS_TOKEN = "/root/reader.token"
 

@@ -47,6 +47,11 @@ def test_what_the_master_had_stays_in_force(configure, file):
     }
 
 
+def test_a_later_run_with_no_mode_keeps_the_one_that_was_set(configure, tmp_path):
+    configure({}, "mirror")
+    assert setup.configure(tmp_path, None, test=False) == {}
+
+
 @pytest.mark.parametrize("file", ["master", "master.d/z.conf"])
 def test_a_master_that_was_set_up_by_hand_gets_nothing_twice(configure, file):
     engines = [{"consul_mine_keeper": {"forget_after": "30d"}}]

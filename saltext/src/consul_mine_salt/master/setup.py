@@ -39,7 +39,9 @@ _SECONDS_FOR_AN_ENGINE_TO_START = 15
 _SECONDS_FOR_A_SYNC = 300
 
 
-def wanted(main: Mapping[str, Any], others: Mapping[str, Any], mode: str | None) -> dict[str, Any]:
+def wanted(
+    main: Mapping[str, Any], others: Mapping[str, Any], mode: str | None, last_mode: str | None
+) -> dict[str, Any]:
     """The content of our file, given the main config and the other files of master.d, merged. No I/O.
 
     Salt merges the files of master.d with each other, but each of their keys hides that of the main config.
@@ -50,7 +52,7 @@ def wanted(main: Mapping[str, Any], others: Mapping[str, Any], mode: str | None)
         if mode not in (None, own_mode):
             raise MineError(f"another file of master.d sets the mode {own_mode}; take it out of there")
     else:
-        options["mode"] = mode or options.get("mode") or Mode.CONSUL.value
+        options["mode"] = mode or options.get("mode") or last_mode or Mode.CONSUL.value
     content: dict[str, Any] = {"consul_mine": options} if options else {}
     for key, name in _ENTRIES.items():
         entries = _as_list(carried.get(key))
@@ -184,8 +186,10 @@ def _plan(main_file: Path, mode: str | None) -> tuple[Path, dict[str, Any]]:
         file = pattern.with_name("consul_mine_state.conf")
     paths = [glob.escape(path) for path in sorted(glob.glob(str(pattern))) if Path(path) != file]
     others = salt.config.include_config(paths, str(main_file), verbose=False)
+    last = salt.config.include_config([glob.escape(str(file))], str(main_file), verbose=False)
+    content = wanted(main, others, mode, (last.get("consul_mine") or {}).get("mode"))
     # Plain dicts and lists, which dump as plain YAML.
-    return file, json.loads(json.dumps(wanted(main, others, mode), default=str))
+    return file, json.loads(json.dumps(content, default=str))
 
 
 def _holds_more_than_ours(content: Mapping[str, Any]) -> bool:

@@ -62,7 +62,7 @@ def test_data_stays_while_serf_health_is_critical(cluster, reader, everyone, mea
 
     wait_for(lambda: serf_health_is("passing"), 60, "serfHealth to pass", every=0.5)
     tenures = cluster.tenures()
-    ordinary_session = host.consul("PUT", "session/create", {"TTL": "10m"})["ID"]
+    ordinary_session = server.consul("PUT", "session/create", {"Node": "web1", "TTL": "10m"})["ID"]
 
     host.drop("th dport 8301")
     try:

@@ -163,11 +163,6 @@ impl Column {
             Self::Restricted(_) => Folder::Restricted,
         }
     }
-
-    /// Whether its keys decide which targets a host matches.
-    pub fn is_for_matching(&self) -> bool {
-        matches!(self, Self::Grains | Self::Unindexed | Self::Index(_))
-    }
 }
 
 impl fmt::Display for Column {

@@ -48,7 +48,7 @@ def main() -> None:
         agents["web2"].kill()
         print(f"gone after {count_down(mine, 'web2'):.1f} s.")
         show_query(mine)
-        print("web2 is remembered for two days, for readers that want the whole fleet.")
+        print("Its last values stay for two days, for readers that want the whole fleet.")
         show_query(mine, "--include-down")
     print("Stopped everything, and removed its files.")
 

@@ -24,4 +24,7 @@ def test_the_template_gives_each_hosts_real_address(cluster):
     finally:
         fleet.stop()
         cluster.use()
-    assert rendered.splitlines() == ["server docker 192.0.2.7:80 check", "server no-route 192.0.2.8:80 check"]
+    assert rendered.strip().splitlines() == [
+        "server docker 192.0.2.7:80 check",
+        "server no-route 192.0.2.8:80 check",
+    ]

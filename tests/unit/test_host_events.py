@@ -32,3 +32,18 @@ def test_what_changed_while_the_engine_was_away_is_fired_once():
 
 def test_an_id_cannot_pass_for_another_hosts_tag():
     assert tag("db1/down\n\n", "up") == "consul_mine/host/db1%2Fdown%0A%0A/up"
+
+
+def test_a_state_that_began_just_before_the_keeper_is_fired_with_the_next():
+    changes = [{"id": host, "state": "drained", "previous": "up"} for host in ("known", "new")]
+    assert fired(Announced({"known": "up"}), changes) == [
+        ("consul_mine/host/known/drained", "up"),
+        ("consul_mine/host/new/up", None),
+        ("consul_mine/host/new/drained", "up"),
+    ]
+
+
+def test_the_copies_that_a_moved_host_left_behind_go_with_no_event():
+    assert (
+        fired(Announced({"moved": "up"}), [{"id": "moved", "state": "forgotten", "previous": "down"}]) == []
+    )

@@ -6,7 +6,7 @@ import json
 import queue
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from consul_mine_salt.node import Node
 Change = dict[str, Any]
 
 _FORGOTTEN = "forgotten"
+_LIVE = ("up", "drained", "unready")
+_AWAY = ("down", "stopped")
 # The master's bus keeps nothing for a reactor that is not listening yet.
 _SECONDS_FOR_THE_REACTOR = 15
 
@@ -45,15 +47,25 @@ class Announced:
     def fire(self, changes: Iterable[Change], send: Callable[[Change, str], object]) -> None:
         """Leaves out a change that has been fired, as the first ones of a restarted keeper may have."""
         states = self.states = self.states or {}
-        for change in changes:
+        for change in _with_previous_states(changes):
             host, state = change["id"], change["state"]
-            if states.get(host, _FORGOTTEN) == state:
+            # A host that has moved to another datacenter leaves copies behind, which go later.
+            is_old_copy = state == _FORGOTTEN and change["previous"] in _AWAY and states.get(host) in _LIVE
+            if is_old_copy or states.get(host, _FORGOTTEN) == state:
                 continue
             send({**change, "previous": states.get(host)}, tag(host, state))
             if state == _FORGOTTEN:
                 del states[host]
             else:
                 states[host] = state
+
+
+def _with_previous_states(changes: Iterable[Change]) -> Iterator[Change]:
+    """A keeper does not report the live hosts that it finds at its start, so one may never have been fired."""
+    for change in changes:
+        if change.get("previous") in _LIVE:
+            yield {**change, "state": change["previous"], "since": None, "lasted": None, "reason": None}
+        yield change
 
 
 class HostEvents:

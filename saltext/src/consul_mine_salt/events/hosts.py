@@ -61,7 +61,7 @@ class Announced:
 
 
 def _with_previous_states(changes: Iterable[Change]) -> Iterator[Change]:
-    """A keeper does not report the live hosts that it finds at its start, so one may never have been fired."""
+    """A keeper is silent on the live hosts that it finds at its start, so their states may be unfired."""
     for change in changes:
         if change.get("previous") in _LIVE:
             yield {**change, "state": change["previous"], "since": None, "lasted": None, "reason": None}

@@ -79,7 +79,7 @@ class SystemdHost(PolledContainer):
         return fields["Session"], fields["CreateIndex"]
 
     @contextlib.contextmanager
-    def replaced_with_no_gap(self, folder):
+    def replaced_with_no_gap(self, folder, new_session=False):
         """The block must put a new process in the agent's place, and no reader may notice."""
         self.wait_until_published()
         pid, placement = self.show("MainPID"), self.placement()
@@ -89,4 +89,4 @@ class SystemdHost(PolledContainer):
             self.wait_until_published()
             reader.wait(lambda read: True, "a last read")
         assert [read for read in reader.reads() if read.answer != {"box": True}] == []
-        assert self.placement() == placement
+        assert (self.placement() != placement) == new_session

@@ -108,6 +108,7 @@ def test_an_upgrade_of_the_released_package_leaves_no_gap(tmp_path):
         host.run("dpkg", "--install", old)
         host.wait_until_published()
         host.run("consul-mine-agent", "send", "motd", '"hello"')
-        with host.replaced_with_no_gap(tmp_path):
+        # The release has its session on the Consul client's node.
+        with host.replaced_with_no_gap(tmp_path, new_session=True):
             host.run("dpkg", "--install", new)
         assert host.get("motd") == {"box": "hello"}

@@ -1,5 +1,6 @@
 """A running Salt fleet of the last release is upgraded by the steps of CHANGELOG.md, under a reader."""
 
+import hashlib
 import json
 import os
 import signal
@@ -106,7 +107,7 @@ class Fleet:
         self.salt("saltutil.sync_all")
         self.salt_run("consul_mine.grant", "names=sent_by_salt,sent_by_hand")
         self.salt("saltutil.refresh_pillar", "wait=True")
-        self.tokens = self.salt("pillar.get", "consul_mine:token")
+        self.tokens = self.granted_tokens()
         for name in MINIONS:
             self._start_agent(name)
         self.salt("mine.update")
@@ -117,6 +118,10 @@ class Fleet:
         down.kill()
         wait_for(lambda: self.mine.hosts() == list(MINIONS), 60, "web3 to expire")
         return self
+
+    def granted_tokens(self):
+        (folder,) = self.master.folder.rglob("consul_mine_tokens")
+        return {name: (folder / hashlib.sha256(name.encode()).hexdigest()).read_text() for name in MINIONS}
 
     def _start_agent(self, name):
         minion = self.minions[name]
@@ -167,7 +172,6 @@ class Fleet:
         self.master_daemon.start()
         self.wait_for_minions()
         self.salt("saltutil.sync_all")
-        self.salt_run("consul_mine.grant")
         self.salt("saltutil.refresh_pillar", "wait=True")
         self.salt("mine.update")
 
@@ -199,5 +203,5 @@ def test_no_host_leaves_an_answer_and_no_value_is_lost(fleet):
         wait_for(lambda: "server" not in nodes(), PATIENCE, "web1's sessions to leave its client's node")
 
     assert len(answers) > 20 and [found for found in [*answers, fleet.ask()] if found != before] == []
-    assert fleet.salt("pillar.get", "consul_mine:token") == fleet.tokens
+    assert fleet.granted_tokens() == fleet.tokens
     assert fleet.salt("mine.get", "shard:7", "sent_by_salt", "grain")["web2"] == before[0]["sent_by_salt"]

@@ -38,7 +38,8 @@ def read_after(mine: Mine, accident: Callable[[], object], right: dict[str, str]
 
 
 def report(folder: Path, options: argparse.Namespace) -> None:
-    with Mine(folder) as mine:
+    # In a real fleet, each host would have a Consul client of its own to connect to.
+    with Mine(folder, limits={"http_max_conns_per_client": 5000}) as mine:
         progress(f"starting {HOSTS} agents")
         agents = [mine.agent(f"web{number}") for number in range(HOSTS)]
 

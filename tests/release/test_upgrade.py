@@ -153,8 +153,8 @@ class Fleet:
             reader.join()
 
     def list_the_grains(self):
-        for minion in self.minions.values():
-            (minion.folder / "minion.d/grains.conf").write_text("consul_mine: {public_grains: [shard]}")
+        for agent in self.agents.values():
+            agent.configure(**json.loads(agent.config_file.read_text()), public_grains=["shard"])
 
     def upgrade_the_packages(self):
         point(self.programs, BIN)

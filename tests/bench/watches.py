@@ -97,11 +97,14 @@ def with_value(name: str, value: object, function: str = FUNCTION, **fields: obj
 
 
 def drain_times(
-    fleet: ChangingFleet, watch: Daemon, rounds: int, also: Callable[[int], object]
+    fleet: ChangingFleet, watch: Daemon, seconds: int, also: Callable[[int], object]
 ) -> list[float]:
     """Drain or undrain the host `canary` once a second, or as soon as the watch has shown the last."""
-    times = []
-    for number in at_a_rate(rounds, 1):
+    times: list[float] = []
+    end = time.monotonic() + seconds
+    for number in at_a_rate(seconds, 1):
+        if time.monotonic() > end and number % 2 == 0:
+            break
         also(number)
         state = "up" if number % 2 else "drained"
         change = partial(fleet.send, with_value("canary", 0, state=state))
@@ -163,7 +166,7 @@ def many_watches(folder: Path, hosts: int, count: int, seconds: int) -> Rows:
             f"{watched:.2f} s; {unwatched:.2f} s",
         ),
         (
-            f"sessions that expired, with a change a second to their answer for {seconds} s",
+            f"sessions that expired, while their answer kept changing for {seconds} s",
             f"{expired} of {len(sessions):,}",
         ),
         ("a drain meanwhile, then a watch of that host prints: median, worst", summary(amid)),

@@ -26,6 +26,12 @@ class Node(PolledContainer):
         done = self.run("sh", "-c", CURL, "curl", *words, check=False)
         return json.loads(done.stdout) if done.returncode == 0 else None
 
+    def restart_client(self):
+        """A Consul client leaves the cluster on SIGTERM."""
+        # Its first start may fail so soon after the stop. Supervisor then tries again.
+        assert "consul: stopped" in self.out("supervisorctl", "restart", "consul", check=False)
+        wait_for(lambda: self.consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
+
     def drop(self, match):
         """Drop the packets that an nft expression matches, in both directions, except on loopback."""
         chains = [

@@ -23,13 +23,6 @@ def restart(cluster, server):
     cluster.leader()
 
 
-def restart_client(cluster, client):
-    """A client leaves the cluster on SIGTERM."""
-    # Its first start may fail so soon after the stop. Supervisor then tries again.
-    assert "consul: stopped" in cluster[client].out("supervisorctl", "restart", "consul", check=False)
-    wait_for(lambda: cluster[client].consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
-
-
 def test_the_leader_is_killed(cluster, reader, everyone, measured):
     leader, tenures = cluster.leader(), cluster.tenures()
 
@@ -70,7 +63,7 @@ def test_every_client_and_server_restarts_in_turn(cluster, reader, everyone, mea
     leader, tenures = cluster.leader(), cluster.tenures()
 
     for client in [*HOSTS, "master"]:
-        restart_client(cluster, client)
+        cluster[client].restart_client()
     for server in sorted(SERVERS, key=lambda name: name != leader):
         restart(cluster, server)
     reader.wait_past(time.time() + EXPIRY)

@@ -56,8 +56,7 @@ def restart_consul_in_turn(cluster, acls):
         cluster.leader()
     for client in ["master", *HOSTS]:
         cluster[client].run("set-acls", acls)
-        cluster[client].run("supervisorctl", "restart", "consul")
-        eventually(lambda c=client: cluster[c].consul("GET", "status/leader"), f"{client} to have a leader")
+        cluster[client].restart_client()
 
 
 @contextmanager

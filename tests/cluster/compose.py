@@ -28,7 +28,7 @@ class Node(PolledContainer):
 
     def restart_client(self):
         """A Consul client leaves the cluster on SIGTERM."""
-        # Its first start may fail so soon after the stop. Supervisor then tries again.
+        # Consul 1.7 now and then panics as it starts. Supervisor then tries again.
         assert "consul: stopped" in self.out("supervisorctl", "restart", "consul", check=False)
         wait_for(lambda: self.consul("GET", "status/leader"), 90, "a rejoin", every=0.5)
 

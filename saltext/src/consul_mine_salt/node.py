@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import salt.config
+import salt.pillar
 import salt.utils.data
 
 from consul_mine_salt import options
@@ -78,6 +79,19 @@ class Node:
         # While the master renders pillar, the grains and the pillar are a minion's, which must not
         # be able to point the master, with the master's token, at an address of its own.
         return self.functions["config.get"](key, None, omit_grains=self.is_master, omit_pillar=self.is_master)
+
+    def render_pillar(self, clean_cache: bool = False) -> Mapping[str, Any]:
+        """Renders this minion's pillar anew. `clean_cache` also passes over the master's cache of it."""
+        renderer = salt.pillar.get_pillar(
+            dict(self.opts),
+            dict(self.grains),
+            self.id,
+            self.opts.get("saltenv"),
+            pillarenv=self.opts.get("pillarenv"),
+            clean_cache=clean_cache,
+        )
+        pillar: Mapping[str, Any] = renderer.compile_pillar()
+        return pillar
 
     @property
     def mode(self) -> Mode:

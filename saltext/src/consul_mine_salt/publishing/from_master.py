@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import salt.cache
-import salt.pillar
 import salt.version
 from salt.exceptions import SaltException
 from salt.utils.data import traverse_dict_and_list
@@ -62,14 +61,7 @@ def current_names(node: Node) -> list[str] | None:
         return None
     # The minion's own copy of its pillar lacks what was sent since, and so may the master's cache.
     try:
-        pillar = salt.pillar.get_pillar(
-            dict(node.opts),
-            dict(node.grains),
-            node.id,
-            node.opts.get("saltenv"),
-            pillarenv=node.opts.get("pillarenv"),
-            clean_cache=True,
-        ).compile_pillar()
+        pillar = node.render_pillar(clean_cache=True)
     except SaltException as error:
         log.warning("Cannot ask the master what its mine holds: %s", error)
         return None

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import salt.pillar
 from salt.utils.data import traverse_dict_and_list
 
 from consul_mine_salt import programs, secret_files
@@ -25,13 +24,7 @@ _SECONDS_FOR_SALT_CALL = 60
 def of_minion(node: Node) -> dict[str, Any]:
     """Names and digests only, since this goes into the job cache."""
     # The minion's own copy of its pillar may be from before the edit that this grant is for.
-    pillar = salt.pillar.get_pillar(
-        dict(node.opts),
-        dict(node.grains),
-        node.id,
-        node.opts.get("saltenv"),
-        pillarenv=node.opts.get("pillarenv"),
-    ).compile_pillar()
+    pillar = node.render_pillar()
     functions = {*definitions.configured(node), *_functions_in_pillar(pillar)}
     needs: dict[str, Any] = {}
     # A minion that may not read the token file cannot vouch for it, and so keeps its old tokens.

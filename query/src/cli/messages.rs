@@ -29,9 +29,10 @@ pub fn read_failure(error: Error) -> Failure {
         }
         Error::Runaway(_) => return Failure::usage(error),
         Error::Late { .. } => (Kind::Unavailable, "Check that it has a leader, or raise --timeout"),
-        Error::Refilling(_) => {
-            (Kind::Unavailable, "That ends within a minute: ask again, or raise --timeout")
-        }
+        Error::Refilling(_) => (
+            Kind::Unavailable,
+            "That ends seconds after the last host is back: ask again, or raise --timeout",
+        ),
         Error::Unjudged(Unjudged { why: Why::Withheld { .. }, .. }) => {
             return Failure::new(Kind::NeedsMaster, format!("this query needs the Salt master: {error}"));
         }

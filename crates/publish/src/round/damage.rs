@@ -10,8 +10,8 @@ use tokio::time::Instant;
 use crate::key::{self, Key, Observed};
 use crate::lease::OwnSessions;
 
-/// A host that takes longer to come back no longer holds up queries, so a refill ends within a minute.
-const LONGEST_RETURN: Duration = Duration::from_secs(45);
+/// No host holds up queries for longer, even if it keeps flapping or cannot finish its writes.
+const LONGEST_MARKED: Duration = Duration::from_secs(45);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Damage {
@@ -65,26 +65,32 @@ pub struct Recovery {
     marker: Return,
     /// Holds the key where the host's own session would keep it too long, should the agent die.
     pub session: Option<SessionId>,
-    noticed_at: Instant,
+    /// When Consul was first seen to have the marker. In a large fleet, a host can queue for minutes before that.
+    marked_at: Option<Instant>,
     back_at: Option<Instant>,
 }
 
 impl Recovery {
     /// A loss during a recovery prolongs it.
     pub fn after(marker: Return, under_way: Option<Self>) -> Self {
-        let (cause, noticed_at) =
-            under_way.map_or((marker.cause, Instant::now()), |old| (old.marker.cause, old.noticed_at));
+        let (cause, marked_at) =
+            under_way.map_or((marker.cause, None), |old| (old.marker.cause, old.marked_at));
         let marker = Return { cause: cause.max(marker.cause), ..marker };
-        Self { marker, session: None, noticed_at, back_at: None }
+        Self { marker, session: None, marked_at, back_at: None }
+    }
+
+    pub fn note_marked(&mut self) {
+        self.marked_at.get_or_insert_with(Instant::now);
     }
 
     pub fn note_published(&mut self) {
+        self.note_marked();
         self.back_at.get_or_insert_with(Instant::now);
     }
 
-    /// What `returned` is to say. A host that is slow to come back, or keeps flapping, stops saying it.
+    /// What `returned` is to say.
     pub fn marker(&self) -> Option<Return> {
-        (self.noticed_at.elapsed() < LONGEST_RETURN).then_some(self.marker)
+        self.marked_at.is_none_or(|at| at.elapsed() < LONGEST_MARKED).then_some(self.marker)
     }
 
     /// Whether the host has been back for as long as that is shown.
@@ -94,7 +100,7 @@ impl Recovery {
 
     /// When one of those two changes next.
     pub fn next_change(&self, shown_for: Duration) -> Option<Instant> {
-        let limit = self.marker().map(|_| self.noticed_at + LONGEST_RETURN);
+        let limit = self.marker().and(self.marked_at).map(|at| at + LONGEST_MARKED);
         limit.into_iter().chain(self.back_at.map(|back_at| back_at + shown_for)).min()
     }
 }

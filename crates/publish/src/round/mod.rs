@@ -220,6 +220,9 @@ impl<K: Kv> Rounds<K> {
             Remember::TwoDays | Remember::Always => None,
         };
         self.create_recovery_session(sessions).await?;
+        if self.observed.contains_key(&Key::Live(Column::Returned)) {
+            self.recovery.iter_mut().for_each(Recovery::note_marked);
+        }
         let recovery = self.recovery.as_ref();
         let situation = Situation {
             identity: &self.keys.identity,

@@ -173,6 +173,40 @@ fn a_marker_ends_within_a_minute_whatever_its_host_does() {
 }
 
 #[test]
+fn a_host_that_waits_minutes_for_its_turn_still_says_what_it_lost() {
+    simulate(0..6, |consul, seed| async move {
+        let host = Host::published(&consul, seed, Remember::TwoDays).await;
+        consul.world().read_only = [RECORD.into()].into();
+        restore(&consul, &Data::default());
+        sleep(MINUTE * 3).await;
+        consul.world().read_only.clear();
+        while !consul.has(RECORD) {
+            consul.pass(1..2).await;
+        }
+        assert_eq!(marker(&consul).map(|marker| marker.cause), Some(Cause::Wiped));
+        sleep(SECOND * 6).await;
+        assert!(host.is_shown() && marker(&consul).is_none());
+    });
+}
+
+#[test]
+fn a_host_that_cannot_finish_its_return_drops_its_marker_within_a_minute() {
+    simulate(0..6, |consul, seed| async move {
+        let host = Host::published(&consul, seed, Remember::TwoDays).await;
+        host.set("large", number(1, LARGE));
+        sleep(SECOND * 5).await;
+        consul.world().observers.clear();
+        restore(&consul, &Data::default());
+        consul
+            .before_each_request(|consul| consul.world().put("mine/data/large/web1", b"1", Some("another")));
+        sleep(SECOND * 10).await;
+        assert!(!host.is_shown() && marker(&consul).is_some());
+        sleep(SECOND * 50).await;
+        assert!(!host.is_shown() && marker(&consul).is_none());
+    });
+}
+
+#[test]
 fn a_restore_is_repaired_in_seconds() {
     simulate(0..120, |consul, seed| async move {
         let is_remote = seed % 4 == 3;

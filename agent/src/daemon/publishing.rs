@@ -143,8 +143,7 @@ impl Thread {
         let save = Box::new(move |known: &[KnownSession]| drop(sessions.send_replace(known.to_vec())));
         let (client, identity) = (destination.connection.client.clone(), destination.identity.clone());
         let (reports, sessions) = (self.reports.clone(), SavedSessions { known, save });
-        let mut publisher =
-            Publisher::reporting_to(reports, client, identity, orders, sessions, fastrand::u64(..));
+        let mut publisher = Publisher::new(reports, client, identity, orders, sessions, fastrand::u64(..));
         if eviction_undone {
             publisher.resume_undone_eviction();
         }

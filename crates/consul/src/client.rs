@@ -192,7 +192,7 @@ impl Client {
 
     /// Whether Consul checks tokens at all. Asked for the caller's token, one that does not says so.
     pub async fn has_acls(&self) -> Result<bool, Error> {
-        match self.send(self.request(reqwest::Method::GET, "acl/token/self"), "reading the token").await {
+        match self.send(self.request(Method::GET, "acl/token/self"), "reading the token").await {
             Err(Error::Denied { text, .. }) => Ok(!text.contains("ACL support disabled")),
             other => other.map(|_| true),
         }

@@ -90,7 +90,7 @@ impl Settings {
     }
 
     /// What every request carries, beside the token.
-    pub fn headers(&self) -> Result<HeaderMap, SetupError> {
+    pub(crate) fn headers(&self) -> Result<HeaderMap, SetupError> {
         let basic = self.http_auth.as_ref().map(|Secret(auth)| {
             let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
             format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))

@@ -17,8 +17,6 @@ const OP_OVERHEAD_BYTES: usize = 272;
 pub enum Op<'a> {
     /// Sets a key and holds it, unless another session does.
     Lock { key: &'a str, value: &'a [u8], flags: u64, session: &'a SessionId },
-    /// Sets a key and lets go of it. Fails unless this session holds it.
-    Unlock { key: &'a str, value: &'a [u8], flags: u64, session: &'a SessionId },
     /// Sets a key, whoever holds it. The holder stays.
     Set { key: &'a str, value: &'a [u8], flags: u64 },
     /// Deletes a key, whoever holds it.
@@ -42,9 +40,6 @@ impl<'a> From<&Op<'a>> for WireOp<'a> {
             Op::Lock { key, value, flags, session } => {
                 let value = Some(STANDARD.encode(value));
                 Self { verb: "lock", key, value, flags: Some(flags), session: Some(&session.0), index: None }
-            }
-            Op::Unlock { key, value, flags, session } => {
-                Self { verb: "unlock", ..Self::from(&Op::Lock { key, value, flags, session }) }
             }
             Op::Set { key, value, flags } => {
                 let value = Some(STANDARD.encode(value));

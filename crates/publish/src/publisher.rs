@@ -30,19 +30,8 @@ pub struct Publisher<K> {
 }
 
 impl<K: Kv + Clone> Publisher<K> {
-    /// `seed` decides the jitter.
+    /// `reports` starts afresh, and may outlast the publisher. `seed` decides the jitter.
     pub fn new(
-        kv: K,
-        identity: Identity,
-        orders: watch::Receiver<Order>,
-        sessions: SavedSessions,
-        seed: u64,
-    ) -> Self {
-        Self::reporting_to(watch::Sender::default(), kv, identity, orders, sessions, seed)
-    }
-
-    /// Like [`Self::new`], for a caller whose reports outlast one publisher.
-    pub fn reporting_to(
         reports: watch::Sender<Report>,
         kv: K,
         identity: Identity,

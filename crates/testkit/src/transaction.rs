@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use consul_mine_client::{Error, MAX_TXN_BYTES, MAX_TXN_OPS, Op, OpError, SessionId, Stored};
+use consul_mine_client::{Error, MAX_TXN_BYTES, MAX_TXN_OPS, Op, OpError, Stored};
 
 use crate::World;
 
@@ -15,7 +15,6 @@ pub(crate) struct OwnedOp {
 enum Verb {
     /// A lock if it has a session.
     Put(Stored),
-    Unlock(Stored, SessionId),
     Delete,
     DeleteTree,
     Check(Option<u64>),
@@ -31,9 +30,6 @@ impl From<&Op<'_>> for OwnedOp {
             Op::Lock { key, value, flags, session } => {
                 (key, Verb::Put(stored(value, flags, Some(session.clone()))))
             }
-            Op::Unlock { key, value, flags, session } => {
-                (key, Verb::Unlock(stored(value, flags, None), session.clone()))
-            }
             Op::Set { key, value, flags } => (key, Verb::Put(stored(value, flags, None))),
             Op::Delete { key } => (key, Verb::Delete),
             Op::DeleteTree { prefix } => (prefix, Verb::DeleteTree),
@@ -46,7 +42,7 @@ impl From<&Op<'_>> for OwnedOp {
 /// Fails where Consul would refuse the transaction as too large.
 pub(crate) fn check_size(ops: &[OwnedOp]) -> Result<(), Error> {
     let size = |op: &OwnedOp| match &op.verb {
-        Verb::Put(stored) | Verb::Unlock(stored, _) => Op::wire_bytes(op.key.len(), stored.value.len()),
+        Verb::Put(stored) => Op::wire_bytes(op.key.len(), stored.value.len()),
         _ => Op::wire_bytes(op.key.len(), 0),
     };
     let bytes: usize = ops.iter().map(size).sum();
@@ -114,8 +110,6 @@ impl World {
                 }
                 return Ok(None);
             }
-            Verb::Unlock(_, session) if holder != Some(&session) => return Err("lock isn't held"),
-            Verb::Unlock(new, _) => new,
             Verb::Put(new) => match &new.session {
                 None => Stored { session: holder.cloned(), ..new },
                 Some(session) if !self.data.sessions.contains_key(session) => return Err("invalid session"),

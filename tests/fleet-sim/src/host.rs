@@ -29,7 +29,14 @@ impl Host {
             *latest.lock().expect("no holder panics") = known.last().map(|last| last.id.clone());
         };
         let sessions = SavedSessions { known: Vec::new(), save: Box::new(save) };
-        let mut publisher = Publisher::new(client.clone(), identity, orders.subscribe(), sessions, seed);
+        let mut publisher = Publisher::new(
+            watch::Sender::default(),
+            client.clone(),
+            identity,
+            orders.subscribe(),
+            sessions,
+            seed,
+        );
         if !may_wait {
             publisher.hold_no_connection();
         }

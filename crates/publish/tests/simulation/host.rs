@@ -98,7 +98,14 @@ impl Host {
         let (known, disk) = (self.sessions.lock().unwrap().clone(), self.sessions.clone());
         let save = Box::new(move |sessions: &[KnownSession]| *disk.lock().unwrap() = sessions.to_vec());
         let (orders, sessions) = (self.orders.subscribe(), SavedSessions { known, save });
-        Publisher::new(self.consul.clone(), self.identity.clone(), orders, sessions, self.rng.u64(..))
+        Publisher::new(
+            watch::Sender::default(),
+            self.consul.clone(),
+            self.identity.clone(),
+            orders,
+            sessions,
+            self.rng.u64(..),
+        )
     }
 
     /// Starts the agent, after killing the one that runs.

@@ -11,7 +11,7 @@ import pytest
 
 from harness import BIN, RELEASED, RELEASED_BIN, ROOT, Agent, Mine, clean_env, free_port, run, wait_for
 
-from ..salt.rig import PATIENCE, Role, answer
+from ..salt.rig import PATIENCE, Masterless, Role, answer
 
 MINIONS = ("web1", "web2")
 FUNCTIONS = "network.ip_addrs,from_pillar,sent_by_salt,sent_by_hand"
@@ -168,6 +168,9 @@ class Fleet:
         point(self.states, ROOT / "states")
         self.salt_run("fileserver.clear_file_list_cache")
         self.salt_run("saltutil.sync_all")
+        masters_host = Masterless("3008", self.folder / "masters-host", self.env, [self.states])
+        pillar = {"consul_mine": {"master": {"config_dir": str(self.master.folder)}}}
+        masters_host.call("state.apply", "consul_mine.master", pillar=pillar)
         self.master_daemon.kill()
         self.master_daemon.start()
         self.wait_for_minions()
@@ -204,4 +207,7 @@ def test_no_host_leaves_an_answer_and_no_value_is_lost(fleet):
 
     assert len(answers) > 20 and [found for found in [*answers, fleet.ask()] if found != before] == []
     assert fleet.granted_tokens() == fleet.tokens
+    doctor = run(BIN / "consul-mine", "doctor", env=fleet.mine.env())
+    assert doctor.returncode == 0 and "kernelparams" in doctor.stdout, doctor.stdout + doctor.stderr
+    fleet.salt_run("consul_mine.check")
     assert fleet.salt("mine.get", "shard:7", "sent_by_salt", "grain")["web2"] == before[0]["sent_by_salt"]

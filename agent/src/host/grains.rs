@@ -8,7 +8,7 @@ use consul_mine_target::{Glob, Grains};
 use serde_json::Value;
 
 use super::merge::{Source, Sources};
-use crate::collect::Screened;
+use crate::collect::{Screened, Secrets};
 
 /// Salt's built-in grains on Linux. `kernelparams` is not here, since a boot line may hold anything.
 const BUILT_IN: &str = "biosreleasedate biosvendor biosversion boardname ca_truststore cpu_flags cpu_model \
@@ -51,8 +51,8 @@ pub fn drop_per_process(grains: &mut Grains) {
     grains.retain(|name, _| !PER_PROCESS.contains(&name.as_str()));
 }
 
-pub fn merge(from: &Sources, public_grains: &[String]) -> MergedGrains {
-    let (listed, secrets) = (Listed::new(public_grains), from.config.secrets.with_public(public_grains));
+pub fn merge(from: &Sources, public_grains: &[String], secrets: &Secrets) -> MergedGrains {
+    let listed = Listed::new(public_grains);
     let (mut merged, mut withheld) = (MergedGrains::default(), BTreeSet::new());
     for (name, Grain { value, secrets: lacking, source }) in stack(from) {
         withheld.extend(lacking.iter().cloned());

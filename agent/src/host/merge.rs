@@ -64,6 +64,8 @@ pub struct Merged {
     /// Names that the host's record has no room for.
     pub crowded_out: BTreeSet<FunctionName>,
     pub options: Options,
+    /// The filter of `agent.yaml`, less what any source's `public_grains` lifts.
+    pub secrets: Secrets,
     /// All but the functions.
     pub desired: Desired,
 }
@@ -105,7 +107,7 @@ pub enum Work {
 pub fn merge(from: &Sources) -> Result<Merged, String> {
     let options = Options::of(from.config.remember, &from.config.secret_rules.public, from.saved);
     let secrets = from.config.secrets.with_public(&options.public_grains);
-    let grains = grains::merge(from, &options.public_grains);
+    let grains = grains::merge(from, &options.public_grains, &secrets);
     let mut desired = Desired::new(&grains.public, &grains.withheld)?;
     desired.set_private_grains(&grains.private);
     desired.remember = options.remember.into();
@@ -149,7 +151,7 @@ pub fn merge(from: &Sources) -> Result<Merged, String> {
     }
     let only_sent = sent.keys().filter(|name| !functions.contains_key(*name));
     let crowded_out = limits::crowded_out(functions.keys().chain(only_sent));
-    Ok(Merged { grains, functions, sent, waiting, outdated, crowded_out, options, desired })
+    Ok(Merged { grains, functions, sent, waiting, outdated, crowded_out, options, secrets, desired })
 }
 
 /// Lowest first: the defaults, the minion's config, its report, `agent.yaml`. Also returns the names whose report

@@ -157,7 +157,7 @@ impl Host {
         if let (Value::Array(addresses), true, Some(first)) = (&mut value, is_default, self.native.address) {
             addresses.sort_by_key(|address| *address != first.to_string());
         }
-        let content = Content::of(&self.config.secrets.screen(&job.call, value))?;
+        let content = Content::of(&self.merged.secrets.screen(&job.call, value))?;
         let size = |name| self.content(name).as_ref().map_or(0, limits::size);
         limits::grow(self.names().map(size).sum(), size(&job.name), limits::size(&content))?;
         Ok(content)

@@ -59,3 +59,11 @@ fn a_value_that_json_has_changed_says_so_until_it_is_replaced() {
     );
     assert_eq!(json!(host.desired().inexact), json!(["g"]));
 }
+
+#[test]
+fn a_grain_that_the_minion_makes_public_is_so_for_the_agents_own_calls() {
+    let mut host = host(json!({"mine_functions": {"grains.get": ["num_tokens"]}}));
+    edit(&mut host, 1, json!({"grains": {"num_tokens": 16}, "consul_mine": {"public_grains": "num_tokens"}}));
+    run(&mut host, Instant::now(), |_| Ok(json!(16)));
+    assert_eq!(published(&host), json!({"grains.get": 16}));
+}

@@ -21,13 +21,16 @@ pub fn with_answer(mut saved: Saved, native: &Native, reply: Reply) -> Result<Sa
     if let (Some(fault), None) = (answer.broken_file(), &last) {
         return Err(fault.cause.clone());
     }
+    if let Some(last) = &last {
+        answer.keep_settings_from(last);
+    }
     // The answer's own `public_grains` count for its grains.
     saved.answer = Some(answer.clone());
     drop_per_process(&mut grains);
     answer.grains = secrets(&saved).screen_grains(grains);
     answer.native_then.extend(native.system.clone());
     if let Some(last) = &last {
-        answer.keep_from(last);
+        answer.keep_grains_from(last);
         note_edits(&mut saved.edits, last, &answer, asked_ms);
     }
     Ok(Saved { is_minion: true, answer: Some(answer), ..saved })

@@ -120,8 +120,18 @@ impl Answer {
         self.faults.iter().find(|fault| fault.kind != FaultKind::GrainModule)
     }
 
-    /// Fills in from the `last` answer what a fault has taken out of this one.
-    pub fn keep_from(&mut self, last: &Self) {
+    /// Takes the `last` answer's settings, if Salt has skipped a part of the config.
+    pub fn keep_settings_from(&mut self, last: &Self) {
+        if self.faults.iter().any(|fault| fault.kind == FaultKind::Config) {
+            self.id = last.id.clone();
+            self.functions = last.functions.clone();
+            self.options = last.options.clone();
+            self.mine_interval = last.mine_interval;
+        }
+    }
+
+    /// Fills in from the `last` answer the grains that a fault has taken out of this one.
+    pub fn keep_grains_from(&mut self, last: &Self) {
         if self.faults.is_empty() {
             return;
         }
@@ -135,11 +145,6 @@ impl Answer {
                 .extend(last.grains.grains.get(name).map(|value| (name.clone(), value.clone())));
             let withheld = last.grains.withheld.get(name).map(|paths| (name.clone(), paths.clone()));
             self.grains.withheld.extend(withheld);
-        }
-        if self.faults.iter().any(|fault| fault.kind == FaultKind::Config) {
-            let Self { id, functions, options, mine_interval, .. } = last.clone();
-            (self.id, self.functions, self.options, self.mine_interval) =
-                (id, functions, options, mine_interval);
         }
     }
 

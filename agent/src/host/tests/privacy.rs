@@ -67,3 +67,12 @@ fn a_grain_that_the_minion_makes_public_is_so_for_the_agents_own_calls() {
     run(&mut host, Instant::now(), |_| Ok(json!(16)));
     assert_eq!(published(&host), json!({"grains.get": 16}));
 }
+
+#[test]
+fn a_broken_config_file_leaves_a_listed_grain_public() {
+    const BROKEN: &str = "[ERROR] Error parsing configuration file: /etc/salt/minion.d/mine.conf - why";
+    let (mut host, grains) = (host(json!({})), json!({"num_tokens": 16}));
+    edit(&mut host, 1, json!({"grains": grains, "consul_mine": {"public_grains": "num_tokens"}}));
+    answer(&mut host, 2, json!({"grains": grains}), BROKEN).unwrap();
+    assert_eq!(grain(&host, "num_tokens"), 16);
+}

@@ -10,17 +10,22 @@ use serde_json::Value;
 use super::merge::{Source, Sources};
 use crate::collect::{Screened, Secrets};
 
-/// Salt's built-in grains on Linux. `kernelparams` is not here, since a boot line may hold anything.
-const BUILT_IN: &str = "biosreleasedate biosvendor biosversion boardname ca_truststore cpu_flags cpu_model \
-    cpuarch disks dns domain efi efi-secure-boot fc_wwn fibre_channel_host fqdn fqdn_ip4 fqdn_ip6 fqdns gid gpus \
-    groupname host hwaddr_interfaces id init ip4_gw ip4_interfaces ip6_gw ip6_interfaces ip_gw ip_interfaces ipv4 \
-    ipv6 iscsi_iqn kernel kernelrelease kernelversion locale_info localhost lsb_distrib_codename \
-    lsb_distrib_description lsb_distrib_id lsb_distrib_release lvm machine_id manufacturer master mdadm mem_total \
-    nodename num_cpus num_gpus nvme_nqn os os_family osarch osbuild oscodename osfinger osfullname osmajorrelease \
-    osrelease osrelease_info package pending_reboot productname ps pythonexecutable pythonversion saltpath \
-    saltversion saltversioninfo selinux serialnumber server_id shell ssds swap_total systemd systemfirmware \
-    systemfirmwaredate transactional uid username uuid virtual virtual_hv_features virtual_hv_features_list \
-    virtual_hv_version virtual_hv_version_info virtual_subtype zfs_feature_flags zfs_support zmqversion zpool";
+/// Salt's built-in grains on Linux, less `kernelparams` and `salt_resources`, which may hold anything.
+///
+/// This follows Salt, while the index's list of built-in grains is frozen with the format.
+const BUILT_IN: &str = "
+    append_domain biosreleasedate biosvendor biosversion boardname ca_truststore cpu_flags cpu_model cpuarch
+    disks dns domain efi efi-secure-boot fc_wwn fibre_channel_host fqdn fqdn_ip4 fqdn_ip6 fqdns gid gpus
+    groupname host hwaddr_interfaces id init ip4_gw ip4_interfaces ip6_gw ip6_interfaces ip_gw ip_interfaces
+    ipv4 ipv6 iscsi_iqn kernel kernelrelease kernelversion locale_info localhost lsb_distrib_codename
+    lsb_distrib_description lsb_distrib_id lsb_distrib_release lvm machine_id manufacturer master mdadm
+    mem_total nodename num_cpus num_gpus nvme_nqn os os_family osarch osbuild oscodename osfinger osfullname
+    osmajorrelease osrelease osrelease_info package pending_reboot productname ps pythonexecutable
+    pythonversion saltpath saltversion saltversioninfo selinux serialnumber server_id shell ssds swap_total
+    systemd systemfirmware systemfirmwaredate transactional uid username uuid virtual virtual_hv_features
+    virtual_hv_features_list virtual_hv_version virtual_hv_version_info virtual_subtype zfs_feature_flags
+    zfs_support zmqversion zpool
+";
 /// Public when they hold a scalar or a list of scalars.
 const FOR_TARGETING: &str = "role roles env environment stage tier cluster service services app group groups \
     team tags dc datacenter region zone site location rack";

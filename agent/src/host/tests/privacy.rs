@@ -76,3 +76,10 @@ fn a_broken_config_file_leaves_a_listed_grain_public() {
     answer(&mut host, 2, json!({"grains": grains}), BROKEN).unwrap();
     assert_eq!(grain(&host, "num_tokens"), 16);
 }
+
+#[test]
+fn the_built_in_grain_of_the_option_append_domain_is_public() {
+    let mut host = host(json!({}));
+    edit(&mut host, 1, json!({"grains": {"append_domain": "example.com"}}));
+    assert_eq!(grain(&host, "append_domain"), "example.com");
+}

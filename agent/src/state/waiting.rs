@@ -1,13 +1,14 @@
 //! A minion's report that found no agent, and waits for the next one.
 
-use std::fs;
-use std::io;
-use std::os::unix::fs::{MetadataExt, lchown};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
-use consul_mine_cli::replace_file;
+use consul_mine_cli::UNFINISHED;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
 
 use super::lock::make_folder;
 use crate::collect::grains::machine_id;
@@ -21,12 +22,15 @@ struct Waiting<T> {
     report: T,
 }
 
+/// The minion is root where the agent, whose folder this is, may not be. So no link in it is followed.
 pub fn leave(folder: &Path, report: impl Serialize) -> io::Result<()> {
     make_folder(folder)?;
-    let path = folder.join(FILE);
-    replace_file(&path, &serde_json::to_vec(&Waiting { machine_id: machine_id(), report })?, 0o600)?;
-    // The minion is root where the agent may not be.
-    lchown(path, Some(fs::metadata(folder)?.uid()), None)
+    let mut file = NamedTempFile::with_prefix_in(UNFINISHED, folder)?;
+    file.write_all(&serde_json::to_vec(&Waiting { machine_id: machine_id(), report })?)?;
+    fchown(&file, Some(fs::metadata(folder)?.uid()), None)?;
+    file.as_file().sync_all()?;
+    file.persist(folder.join(FILE))?;
+    File::open(folder)?.sync_all()
 }
 
 pub fn is_there(folder: &Path) -> bool {
@@ -40,4 +44,19 @@ pub fn read<T: DeserializeOwned>(folder: &Path) -> Option<T> {
 
 pub fn remove(folder: &Path) -> io::Result<()> {
     fs::remove_file(folder.join(FILE))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_in_the_reports_place_is_replaced_and_not_followed() {
+        let (folder, other) = (tempfile::tempdir().unwrap(), NamedTempFile::new().unwrap());
+        std::os::unix::fs::symlink(&other, folder.path().join(FILE)).unwrap();
+        leave(folder.path(), 7).unwrap();
+        assert_eq!(fs::read_to_string(&other).unwrap(), "");
+        assert_eq!(read(folder.path()), Some(7));
+        assert_eq!(fs::metadata(folder.path().join(FILE)).unwrap().mode() & 0o777, 0o600);
+    }
 }

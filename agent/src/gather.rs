@@ -76,8 +76,10 @@ pub async fn read_grains_file(path: &Path) -> Result<Grains, String> {
 /// here, whatever it last said. Changes nothing on disk.
 pub async fn load_host(flags: &config::Flags, state_dir: &Path) -> Result<Host, Failure> {
     let config = config::load(flags).map_err(Failure::usage)?;
-    let grains =
-        config.grains_file.as_deref().map(consul_mine_yaml::load).transpose().map_err(Failure::usage)?;
+    let grains = match &config.grains_file {
+        Some(path) => Some(read_grains_file(path).await.map_err(Failure::usage)?),
+        None => None,
+    };
     let (_, last) = state::last_saved(state_dir);
     let native = native(&config, Names::look_up(last.names.as_ref()))?;
     let mut reply = None;
@@ -109,4 +111,20 @@ pub async fn load_host(flags: &config::Flags, state_dir: &Path) -> Result<Host, 
         host.take_report(report, |_| Ok(())).map_err(Failure::usage)?;
     }
     Ok(host)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn check_refuses_a_pipe_for_a_grains_file_as_run_does() {
+        let folder = tempfile::tempdir().unwrap();
+        let (config, pipe) = (folder.path().join("agent.yaml"), folder.path().join("grains"));
+        std::fs::write(&config, "{salt_config_dir: null, grains_file: grains}").unwrap();
+        nix::unistd::mkfifo(&pipe, nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let flags = config::Flags { config: Some(config), ..Default::default() };
+        let failure = load_host(&flags, folder.path()).await.err().unwrap();
+        assert!(failure.message.contains("it is a pipe"), "{failure}");
+    }
 }

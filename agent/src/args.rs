@@ -130,7 +130,7 @@ struct Testable {
 impl Args {
     pub fn run(self) -> Result<(), Failure> {
         let Self { command, state_dir, connection } = self;
-        let ask = |request, wait: Wait| control::ask(&state_dir, &request, wait.timeout);
+        let ask = |request, wait: Wait| control::ask(&state_dir, request, wait.timeout);
         let tell = |request, wait| ask(request, wait).map(drop);
         match command {
             Command::Run(flags) => {
@@ -147,12 +147,7 @@ impl Args {
             }
             Command::Flush(wait) => tell(Request::Flush, wait),
             Command::Update(wait) => tell(Request::Update, wait),
-            Command::Import(Testable { test: true, wait }) => {
-                tell(Request::Test(Box::new(Request::Import(Box::new(control::read_import()?)))), wait)
-            }
-            Command::Import(Testable { test: false, wait }) => {
-                control::import(&state_dir, control::read_import()?, wait.timeout).map(drop)
-            }
+            Command::Import(change) => tell(Request::import()?.tested_if(change.test), change.wait),
             Command::Drain { reason, length, wait } => {
                 let for_ms = length.map(|length| length.as_millis() as u64);
                 let status = ask(Request::Drain { reason, for_ms }, wait)?;

@@ -14,24 +14,21 @@ use crate::state;
 /// The agent answers when the timeout is up, with the reason. This is for its answer to arrive.
 const MARGIN: Duration = Duration::from_secs(2);
 
-pub fn ask(state_dir: &Path, request: &Request, timeout: Duration) -> Reply {
-    exchange(state_dir, request, timeout).unwrap_or_else(|error| Err(unreachable(state_dir, &error)))
-}
-
-/// Like [`ask`], but a complete report that finds no agent is left for the next one.
-pub fn import(state_dir: &Path, report: Report, timeout: Duration) -> Reply {
-    let error = match exchange(state_dir, &Request::Import(Box::new(report.clone())), timeout) {
-        Ok(reply) => return reply,
-        Err(error) => error,
-    };
-    let mut failure = unreachable(state_dir, &error);
-    if report.defines_functions() && is_absence(&error) {
-        failure.message += &match leave(state_dir, report) {
-            Ok(()) => ". The report waits there for the next agent".to_owned(),
-            Err(error) => format!(". The report cannot be left for the next agent: {error}"),
-        };
-    }
-    Err(failure)
+/// A complete report that finds no agent is left for the next one.
+pub fn ask(state_dir: &Path, request: Request, timeout: Duration) -> Reply {
+    exchange(state_dir, &request, timeout).unwrap_or_else(|error| {
+        let mut failure = unreachable(state_dir, &error);
+        if let Request::Import(report) = request
+            && report.defines_functions()
+            && is_absence(&error)
+        {
+            failure.message += &match leave(state_dir, *report) {
+                Ok(()) => ". The report waits there for the next agent".to_owned(),
+                Err(error) => format!(". The report cannot be left for the next agent: {error}"),
+            };
+        }
+        Err(failure)
+    })
 }
 
 /// Secrets are taken out by the last agent's rules, so that they do not reach the disk.

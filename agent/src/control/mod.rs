@@ -5,7 +5,7 @@ mod server;
 mod socket;
 mod status;
 
-pub use client::{ask, import};
+pub use client::ask;
 use consul_mine_cli::Failure;
 use consul_mine_layout::{FunctionName, MAX_VALUE_BYTES};
 use consul_mine_publish::MAX_REASON_BYTES;
@@ -55,6 +55,15 @@ impl Request {
         Ok(Self::Import(Box::new(Report::of_value(name, value).map_err(Failure::usage)?)))
     }
 
+    /// Reads the report from standard input.
+    pub fn import() -> Result<Self, Failure> {
+        let refused = |cause: String| Failure::usage(format!("cannot import: {cause}"));
+        let input = read_input(MAX_IMPORT_BYTES).map_err(refused)?;
+        let import: Import = serde_json::from_str(&input).map_err(|error| refused(error.to_string()))?;
+        let origin = Origin::now(import.pid());
+        Ok(Self::Import(Box::new(import.into_report(origin).map_err(refused)?)))
+    }
+
     pub fn tested_if(self, is_test: bool) -> Self {
         if is_test { Self::Test(Box::new(self)) } else { self }
     }
@@ -63,15 +72,6 @@ impl Request {
     pub fn depends_on_files(&self) -> bool {
         matches!(self, Self::Update | Self::Import(_) | Self::Test(_))
     }
-}
-
-pub fn read_import() -> Result<Report, Failure> {
-    let report = read_input(MAX_IMPORT_BYTES).and_then(|input| {
-        let import: Import = serde_json::from_str(&input).map_err(|error| error.to_string())?;
-        let origin = Origin::now(import.pid());
-        import.into_report(origin)
-    });
-    report.map_err(|cause| Failure::usage(format!("cannot import: {cause}")))
 }
 
 pub fn parse_reason(text: &str) -> Result<String, String> {

@@ -1,7 +1,6 @@
 //! The agent's account of itself, and how `status` shows it.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 
 use consul_mine_cli::{Failure, format_time, json_pretty, print, printable};
 use consul_mine_layout::{FunctionName, HostId, NoLongerPublished};
@@ -148,10 +147,7 @@ impl Status {
         }
         lines.extend(self.problems.iter().map(|problem| format!("problem: {problem}")));
         lines.extend(self.notices.iter().map(|notice| format!("notice: {notice}")));
-        lines.iter().fold(String::new(), |mut text, line| {
-            let _ = writeln!(text, "{}", printable(line));
-            text
-        })
+        lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
     }
 }
 

@@ -39,7 +39,7 @@ impl Disk {
 
     pub fn files_of(&mut self, id: &HostId) -> Result<HostFiles, Failure> {
         self.dir.hold()?;
-        Ok(self.dir.files_of(id))
+        Ok(HostFiles::new(self.path(), id))
     }
 
     pub fn switch_to(&mut self, files: HostFiles) {

@@ -30,7 +30,7 @@ use crate::control::Server;
 use crate::gather::{self, Jobs};
 use crate::host::{Host, Native};
 use crate::ready::Verdict;
-use crate::state::{self, Saved, StateDir};
+use crate::state::{self, HostFiles, Saved, StateDir};
 use crate::{clock, salt};
 
 /// How long the first publication waits for the first values, so that most hosts appear in one step.
@@ -52,7 +52,7 @@ pub async fn start(
     let id = gather::identify(&config, &last, last_id.as_ref(), &native.names.minion_id)
         .map_err(Failure::usage)?;
 
-    let (host_files, mut notices) = (dir.files_of(&id), Vec::new());
+    let (host_files, mut notices) = (HostFiles::new(state_dir, &id), Vec::new());
     let (saved, sessions) = host_files.load(&mut notices)?;
     let mut host =
         Host::new(id, config.clone(), native, saved.with_inputs_of(last)).map_err(Failure::usage)?;

@@ -27,7 +27,7 @@ pub trait Stored: Default + Serialize + DeserializeOwned {
 
 /// Whose state it is. A cloned disk carries another machine's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Owner {
+struct Owner {
     id: HostId,
     machine_id: String,
 }

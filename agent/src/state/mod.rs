@@ -1,18 +1,18 @@
 //! The state directory.
 
+mod dir;
 mod file;
-mod lock;
 mod migrate;
 mod saved;
 pub mod waiting;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use consul_mine_cli::Failure;
 use consul_mine_layout::HostId;
 use consul_mine_publish::KnownSession;
+pub use dir::StateDir;
 use file::{Found, StateFile, Stored};
-use lock::Lock;
 pub use saved::{Clearance, Drain, Edits, Failing, Given, Json, Origin, Payload, Saved, Times};
 use serde::{Deserialize, Serialize};
 
@@ -20,12 +20,6 @@ use crate::clock::boot_id;
 
 const STATE: &str = "state.json";
 const SESSIONS: &str = "session.json";
-
-/// The directory, locked against a second agent for as long as this lives.
-pub struct StateDir {
-    path: PathBuf,
-    lock: Lock,
-}
 
 /// The two files of one host.
 pub struct HostFiles {
@@ -39,27 +33,8 @@ struct Sessions {
     sessions: Vec<KnownSession>,
 }
 
-impl StateDir {
-    pub fn open(path: &Path) -> Result<Self, Failure> {
-        Ok(Self { path: path.to_owned(), lock: Lock::take(path)? })
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Makes and locks the directory again if it has been removed. Nothing may be written unless this works.
-    pub fn hold(&mut self) -> Result<(), Failure> {
-        self.lock.keep(&self.path)
-    }
-
-    pub fn files_of(&self, id: &HostId) -> HostFiles {
-        HostFiles::new(&self.path, id)
-    }
-}
-
 impl HostFiles {
-    fn new(folder: &Path, id: &HostId) -> Self {
+    pub fn new(folder: &Path, id: &HostId) -> Self {
         Self {
             state: StateFile::new(folder.join(STATE), id),
             sessions: StateFile::new(folder.join(SESSIONS), id),

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::lock::make_folder;
+use super::dir::make_folder;
 use crate::collect::grains::machine_id;
 
 const FILE: &str = "waiting.json";

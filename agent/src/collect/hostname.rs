@@ -81,12 +81,12 @@ fn is_unanswered(error: &LookupError) -> bool {
 
 fn minion_id(reverse: &str, short: &str) -> String {
     let files = read("/etc/hostname") + "\n" + &read("/etc/hosts");
-    let names = [reverse, short].into_iter().chain(own_names(&files)).map(str::to_owned);
+    let mut names = [reverse, short].into_iter().chain(own_names(&files)).map(str::to_owned);
     let address = || {
         let all = network::all_addresses(&Default::default()).ok()?;
         all.into_iter().find(|ip| ip.is_ipv4() && !ip.is_loopback())
     };
-    let chosen = { names }.find(|name| !is_generic(name)).or_else(|| address().map(|ip| ip.to_string()));
+    let chosen = names.find(|name| !is_generic(name)).or_else(|| address().map(|ip| ip.to_string()));
     chosen.unwrap_or_else(|| "localhost".into())
 }
 

@@ -56,7 +56,8 @@ impl Call {
     }
 
     /// Whether an argument is an `sdb://` address. A minion puts its value in its place when it reads its config.
-    pub fn has_sdb_address(&self) -> bool {
+    fn has_sdb_address(&self) -> bool {
+        let is_sdb_address = |value| any_text(value, |text| text.starts_with("sdb://"));
         !self.function.starts_with("sdb.") && self.args.iter().chain(self.kwargs.values()).any(is_sdb_address)
     }
 
@@ -65,6 +66,14 @@ impl Call {
         const CALLS: &str = "network.ip_addrs network.ipaddrs network.ip_addrs6 network.ipaddrs6 \
             network.interfaces network.interface_ip network.get_hostname network.get_fqdn test.ping ssh.host_keys";
         CALLS.split(' ').any(|name| name == self.function) && !self.has_sdb_address()
+    }
+
+    /// Drops the arguments of a minion's call that the agent will not make, since they may hold passwords.
+    pub fn drop_private_arguments(&mut self) {
+        if !self.shows_nothing_private() {
+            self.args.clear();
+            self.kwargs.clear();
+        }
     }
 
     /// Whether its output has to stay out of the log.
@@ -79,11 +88,12 @@ impl Call {
     }
 }
 
-fn is_sdb_address(value: &Value) -> bool {
+/// Whether any text in the value, at any depth, passes the test.
+fn any_text(value: &Value, test: fn(&str) -> bool) -> bool {
     match value {
-        Value::String(text) => text.starts_with("sdb://"),
-        Value::Array(items) => items.iter().any(is_sdb_address),
-        Value::Object(entries) => entries.values().any(is_sdb_address),
+        Value::String(text) => test(text),
+        Value::Array(items) => items.iter().any(|item| any_text(item, test)),
+        Value::Object(entries) => entries.values().any(|item| any_text(item, test)),
         _ => false,
     }
 }
@@ -157,7 +167,7 @@ async fn native(call: &Call, context: &Context) -> Result<Value, Error> {
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("timed out after {}", humantime::format_duration(*.0))]
+    #[error("timed out after {}", consul_mine_cli::format_duration(*.0))]
     TimedOut(Duration),
     #[error("the value is {} bytes, over the limit of {} KiB", .0, MAX_VALUE_BYTES / 1024)]
     TooLarge(u64),

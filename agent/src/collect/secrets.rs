@@ -7,8 +7,8 @@ use consul_mine_target::Grains;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Call;
 use super::lookup::Options;
+use super::{Call, any_text};
 
 /// The filter as `agent.yaml` states it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -159,12 +159,7 @@ impl Secrets {
 }
 
 fn holds_private_key(value: &Value) -> bool {
-    match value {
-        Value::String(text) => text.contains("PRIVATE KEY"),
-        Value::Array(items) => items.iter().any(holds_private_key),
-        Value::Object(entries) => entries.values().any(holds_private_key),
-        _ => false,
-    }
+    any_text(value, |text| text.contains("PRIVATE KEY"))
 }
 
 fn drop_private_keys(value: &mut Value) {

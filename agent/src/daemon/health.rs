@@ -169,7 +169,7 @@ impl Health<'_> {
     }
 
     fn notices(&self) -> Vec<String> {
-        let Self { host, .. } = self;
+        let host = self.host;
         let mut notices: Vec<_> = self.troubles.notices().cloned().chain(host.waiting_notice()).collect();
         if host.saved().drain.is_some() {
             notices.extend(self.unreadiness());
@@ -201,7 +201,10 @@ pub fn upgrade_notices(host: &Host) -> impl Iterator<Item = String> {
     });
     let grains = (!grains.is_empty()).then(|| {
         let names = grains.join(", ");
-        format!("since the upgrade it no longer publishes the grains {names}. Add `public_grains: [{names}]` to agent.yaml, less any secret. A host that is no minion needs them in grains or grains_file")
+        format!(
+            "since the upgrade it no longer publishes the grains {names}. Add `public_grains: [{names}]` to \
+             agent.yaml, less any secret. A host that is no minion needs them in grains or grains_file"
+        )
     });
     functions.into_iter().chain(grains)
 }
@@ -210,7 +213,8 @@ pub fn upgrade_notices(host: &Host) -> impl Iterator<Item = String> {
 pub fn token_notices(report: &Report) -> Vec<String> {
     let mut notices = Vec::from_iter(crate::control::lack_of_copies(&report.missing_rules));
     if report.denied.iter().any(|column| matches!(column, Column::Index(_))) {
-        notices.push("the token may not write this host's index keys, so it is unindexed: found as ever, but more slowly".into());
+        let cost = "it is unindexed: found as ever, but more slowly";
+        notices.push(format!("the token may not write this host's index keys, so {cost}"));
     }
     if !report.node_rules.is_empty() {
         notices.push(format!(
@@ -221,7 +225,8 @@ pub fn token_notices(report: &Report) -> Vec<String> {
         ));
     }
     if report.hints_denied {
-        notices.push("the token may not write this host's hints, so --include-down finds it more slowly; see `consul-mine-agent policy host`".into());
+        let cost = "--include-down finds it more slowly; see `consul-mine-agent policy host`";
+        notices.push(format!("the token may not write this host's hints, so {cost}"));
     }
     notices
 }

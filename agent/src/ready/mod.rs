@@ -7,10 +7,10 @@ use consul_mine_cli::format_duration;
 use consul_mine_client::{Client, Error, Health};
 pub use settings::Settings;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{MissedTickBehavior, interval, timeout};
-use verdict::Outcome;
-pub use verdict::{Readiness, Verdict};
+pub use verdict::Verdict;
+use verdict::{Outcome, Readiness};
 
 use crate::collect::process::{self, Child};
 
@@ -18,21 +18,14 @@ use crate::collect::process::{self, Child};
 pub struct Checker {
     /// Always current, but only a new [`Verdict`] counts as a change, so that a pass wakes nobody.
     pub readiness: watch::Receiver<Readiness>,
-    task: JoinHandle<()>,
+    _task: JoinSet<()>,
 }
 
 impl Checker {
-    /// `before` is what stands until the checks say otherwise: what the last agent of this boot found, or else
-    /// the default.
+    /// The verdict from `before` stands until the checks say otherwise.
     pub fn start(settings: Settings, client: Client, before: Verdict) -> Self {
         let (sender, readiness) = watch::channel(Readiness::new(before));
-        Self { readiness, task: tokio::spawn(keep_checking(settings, client, sender)) }
-    }
-}
-
-impl Drop for Checker {
-    fn drop(&mut self) {
-        self.task.abort();
+        Self { readiness, _task: JoinSet::from_iter([keep_checking(settings, client, sender)]) }
     }
 }
 

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 /// A ready host goes out at this many failures in a row, so that one slow check does not flap it.
 const FAILURES_TO_GO_OUT: u32 = 2;
 
@@ -15,11 +13,9 @@ pub(super) enum Outcome {
     Unknown(String),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
     /// No check has ended yet, so the host is not served.
-    #[default]
     Unchecked,
     Ready,
     /// `reason` is that of the first failure: a change of it would be a write to Consul.

@@ -1,7 +1,7 @@
 //! What the agent keeps of Salt's answer.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use consul_mine_layout::{FunctionName, HostId};
@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::log::{self, Fault, FaultKind};
 use crate::clock;
-use crate::collect::{Call, Screened, truthy};
+use crate::collect::{Screened, truthy};
 use crate::config::Definition;
 use crate::config::functions::Spelling;
 use crate::stamps::Stamps;
@@ -184,9 +184,7 @@ fn functions(options: &Value, warnings: &mut Vec<String>) -> Option<BTreeMap<Fun
     let define = |name: &str, entry| -> Result<_, String> {
         let name: FunctionName = name.parse().map_err(|error| format!("{error}"))?;
         let mut definition = Spelling::try_from(entry)?.define(&name);
-        if !definition.call.shows_nothing_private() {
-            definition.call = Call::new(definition.call.function);
-        }
+        definition.call.drop_private_arguments();
         Ok((name, definition))
     };
     let defined = written.into_iter().filter_map(|(name, entry)| {
@@ -232,5 +230,5 @@ fn items(value: &Value) -> &[Value] {
 }
 
 fn path(value: &Value) -> Option<PathBuf> {
-    value.as_str().map(|text| Path::new(text).into())
+    value.as_str().map(PathBuf::from)
 }

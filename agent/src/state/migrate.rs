@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::file::Stored;
 use super::saved::{Drain, Edits, Given, Origin, Payload, Reported, Saved, Upgrade};
-use crate::collect::{Call, Names, Screened, SecretRules};
+use crate::collect::{Names, Screened, SecretRules};
 use crate::config::{Definition, Digest};
 use crate::salt::{Answer, MineOptions};
 
@@ -150,11 +150,7 @@ impl MinionConfig {
         grains.withheld.extend(self.grains.withheld);
         if let Some(functions) = &mut self.functions {
             functions.retain(|_, _| !self.mine_disabled);
-            for Definition { call, .. } in
-                functions.values_mut().filter(|it| !it.call.shows_nothing_private())
-            {
-                *call = Call::new(call.function.clone());
-            }
+            functions.values_mut().for_each(|definition| definition.call.drop_private_arguments());
         }
         Answer {
             folder,

@@ -1,7 +1,7 @@
 //! YAML as Salt reads it.
 //!
 //! Salt types scalars by the rules of YAML 1.1, with changes of its own: `yes` is a boolean, `0644` is 644,
-//! `12:30` is 750 and a date stays text. A file has to mean the same here as it does to the minion.
+//! `12:30` is 750 and a date stays text. A grain has to mean the same in our files as in a minion's.
 
 mod de;
 mod emit;
@@ -25,9 +25,9 @@ pub const MAX_BYTES: usize = 1 << 20;
 /// How deep lists and mappings may nest, with aliases followed.
 pub const MAX_DEPTH: usize = 64;
 /// How many values a document may hold, with aliases followed.
-pub const MAX_VALUES: usize = 200_000;
+const MAX_VALUES: usize = 200_000;
 /// How many bytes of text a document may hold, with aliases followed.
-pub const MAX_TEXT: usize = 4 << 20;
+const MAX_TEXT: usize = 4 << 20;
 
 /// Reads one document of any shape. An empty one is null.
 pub fn parse(text: &str) -> Result<Value, Error> {

@@ -1,5 +1,6 @@
 """What is published follows the grains file, the minion's reports and the machine."""
 
+import json
 import os
 import signal
 import sys
@@ -62,6 +63,19 @@ def test_a_report_that_finds_no_agent_waits_for_the_next_one(mine):
     now = status(agent)
     assert (now["withheld_grains"], now["functions"]["join_key"]) == (["api_token"], "restricted")
     wait_for(lambda: not (agent.state_dir / "waiting.json").exists())
+
+
+def test_a_grain_that_an_upgrade_made_private_is_only_a_notice(mine):
+    agent = mine.agent("upgraded")
+    agent.stop()
+    file = agent.state_dir / "state.json"
+    old = {"sent": {}, "minion_functions": {}, "retired_defaults": [], "minion_grains": {"kernelparams": []}}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"format": 1, "content": old}))
+    agent.start().wait_until_published()
+    wait_for(lambda: agent.ask("status").returncode == 0)
+    assert "notice: since the upgrade it no longer publishes the grains kernelparams" in (
+        agent.ask("status").stdout
+    )
 
 
 def test_the_default_for_docker_ps_covers_what_salt_sends_and_not_the_command(mine):

@@ -244,6 +244,28 @@ def test_doctor_names_what_an_upgrade_took_and_a_session_on_a_clients_node(mine)
     Keeper(mine, mine.env()).wait_for_metric("consul_mine_publishing_less_hosts 1")
 
 
+def test_kernelparams_alone_is_named_and_is_no_problem(mine):
+    names = [f"web{n:02}" for n in range(12)]
+    mine.fleet([host(name) for name in names], "--ttl=10m").kill()
+
+    def stop_publishing(name, *grains):
+        record = json.loads(mine.consul.entries()[f"mine/hosts/{name}"]["Value"])
+        record["no_longer_published"] = {"grains": grains}
+        assert mine.consul.call("PUT", f"kv/mine/hosts/{name}?flags=1", record)
+
+    for name in names:
+        stop_publishing(name, "kernelparams")
+    done = mine.query("doctor")
+    assert done.returncode == 0, done.stdout
+    assert re.search(r"note +upgrade +12 .*web00 \(grains kernelparams\).*\n.*public_grains", done.stdout)
+    keeper = Keeper(mine, mine.env())
+    keeper.wait_for_metric("consul_mine_publishing_less_hosts 0")
+
+    stop_publishing("web11", "kernelparams", "shard")
+    assert "something: web11 (grains kernelparams, shard), web00" in problems(mine)["upgrade"]
+    keeper.wait_for_metric("consul_mine_publishing_less_hosts 1")
+
+
 def test_a_host_is_retired_in_the_datacenter_where_it_lives(tmp_path):
     wan = free_port()
     joining = {"ports": {"serf_wan": free_port()}, "retry_join_wan": [f"127.0.0.1:{wan}"]}

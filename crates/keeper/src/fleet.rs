@@ -13,6 +13,8 @@ use serde::de::DeserializeOwned;
 const SECONDS_TO_FORGET: u64 = 90;
 /// What a subnet is matched against. Hosts publish them by default, and the index leaves them out.
 const ADDRESS_GRAINS: [&str; 2] = ["ipv4", "ipv6"];
+/// Salt gives every host this grain, and it is private by default. So every minion stops publishing it at an upgrade.
+const UNCHOSEN_GRAIN: &str = "kernelparams";
 
 #[derive(Debug, Default)]
 pub struct Fleet {
@@ -75,7 +77,7 @@ pub struct Counts {
     pub withholding: usize,
     /// See [`Fleet::overdue`].
     pub overdue: usize,
-    /// See [`Fleet::no_longer_published`].
+    /// See [`Fleet::publishing_less`].
     pub publishing_less: usize,
 }
 
@@ -189,6 +191,14 @@ impl Fleet {
             .filter(|(_, lost)| !lost.is_empty())
     }
 
+    /// Those of them that have stopped publishing something which an operator chose to publish.
+    pub fn publishing_less(&self) -> impl Iterator<Item = &HostId> {
+        let was_chosen = |lost: &NoLongerPublished| {
+            !lost.functions.is_empty() || lost.grains.iter().any(|name| name != UNCHOSEN_GRAIN)
+        };
+        self.no_longer_published().filter(move |(_, lost)| was_chosen(lost)).map(|(id, _)| id)
+    }
+
     /// The hosts that have a record, whether or not they are served.
     pub fn live_ids(&self) -> impl ExactSizeIterator<Item = &HostId> {
         self.live.keys()
@@ -203,7 +213,7 @@ impl Fleet {
             unindexed: self.unindexed.len(),
             withholding: self.withholding().count(),
             overdue: self.overdue(now).count(),
-            publishing_less: self.no_longer_published().count(),
+            publishing_less: self.publishing_less().count(),
             ..Counts::default()
         };
         for state in self.ids().into_iter().filter_map(|id| self.state(id)) {

@@ -103,3 +103,17 @@ async fn a_withheld_grain_counts_only_where_another_host_publishes_it() {
     let fleet = read_fleet(&consul, &Prefix::default()).await.unwrap();
     assert_eq!(fleet.withholding().map(|(_, path)| path).collect::<Vec<_>>(), ["ipv4", "role"]);
 }
+
+#[tokio::test]
+async fn kernelparams_alone_is_named_and_does_not_count_as_publishing_less() {
+    let consul = fleet(&["function", "grain", "plain", "whole"]);
+    for host in ["function", "grain", "plain"] {
+        consul.edit_record(host, |record| record.no_longer_published.grains.push("kernelparams".into()));
+    }
+    consul.edit_record("function", |record| record.no_longer_published.functions.push("motd".into()));
+    consul.edit_record("grain", |record| record.no_longer_published.grains.push("shard".into()));
+    let fleet = read_fleet(&consul, &Prefix::default()).await.unwrap();
+    assert_eq!(fleet.no_longer_published().count(), 3);
+    assert_eq!(fleet.publishing_less().collect::<Vec<_>>(), [&id("function"), &id("grain")]);
+    assert_eq!(fleet.counts(START).publishing_less, 2);
+}

@@ -1,18 +1,16 @@
 //! Says what is wrong with a mine, and how to mend it. No I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use consul_mine_cli::printable;
 use consul_mine_client::SessionInfo;
 use consul_mine_keeper::Fleet;
-use consul_mine_layout::{HostId, NoLongerPublished, Prefix, SHARED_NODE, State, own_node};
+use consul_mine_layout::{HostId, Prefix, SHARED_NODE, State, own_node};
+use consul_mine_read::some_of;
 use serde::Serialize;
 
 use super::survey::Survey;
-
-/// How many examples a finding names.
-const EXAMPLES: usize = 5;
 
 #[derive(Serialize)]
 pub struct Check {
@@ -174,36 +172,39 @@ fn nodes(fleet: &Fleet, sessions: &[SessionInfo], prefix: &Prefix) -> Check {
     listed("nodes", "session(s) on a node that is not ours", elsewhere, fix).only_a_note()
 }
 
+/// Only a note while all that has stopped is what nobody chose to publish.
 fn upgrade(fleet: &Fleet) -> Check {
-    let all = |names: fn(&NoLongerPublished) -> &Vec<String>| {
-        let mut all: Vec<_> = fleet.no_longer_published().flat_map(|(_, lost)| names(lost).clone()).collect();
-        all.sort();
-        all.dedup();
-        all
-    };
+    let at_fault: BTreeSet<_> = fleet.publishing_less().collect();
+    let mut hosts: Vec<_> = fleet.no_longer_published().collect();
+    // Only the first few are named.
+    hosts.sort_by_key(|(id, _)| !at_fault.contains(id));
+
     let mut steps = Vec::new();
-    if !all(|lost| &lost.functions).is_empty() {
+    if hosts.iter().any(|(_, lost)| !lost.functions.is_empty()) {
         steps.push(
             "for a minion's function, install the Salt extension and set `consul_mine: {mode: mirror}`, or define it \
              in agent.yaml; for a value that stays with the master and is no secret, add '!NAME' to `master_only`"
                 .to_owned(),
         );
     }
-    let grains = all(|lost| &lost.grains);
+    let grains: BTreeSet<_> = hosts.iter().flat_map(|(_, lost)| &lost.grains).collect();
     if !grains.is_empty() {
         steps.push(format!(
-            "list the grains that are no secret in `public_grains`, under `consul_mine:` or in agent.yaml: {}",
-            examples(&grains)
+            "list the grains that you need, and that are no secret, in `public_grains`, under `consul_mine:` or in \
+             agent.yaml: {}",
+            some_of(&Vec::from_iter(grains))
         ));
     }
     steps.push("`consul-mine-agent status` on the host has the whole list, with each step".into());
-    let hosts = fleet.no_longer_published().map(|(id, lost)| {
+
+    let hosts = hosts.iter().map(|(id, lost)| {
         let parts = [("functions", &lost.functions), ("grains", &lost.grains)];
         let parts = parts.iter().filter(|(_, names)| !names.is_empty());
-        let parts: Vec<_> = parts.map(|(sort, names)| format!("{sort} {}", examples(names))).collect();
+        let parts: Vec<_> = parts.map(|(sort, names)| format!("{sort} {}", some_of(names))).collect();
         format!("{id} ({})", parts.join("; "))
     });
-    listed("upgrade", "host(s) that stopped publishing something", hosts, &steps.join(". "))
+    let check = listed("upgrade", "host(s) that stopped publishing something", hosts, &steps.join(". "));
+    if at_fault.is_empty() { check.only_a_note() } else { check }
 }
 
 fn versions(survey: &Survey) -> Check {
@@ -225,11 +226,6 @@ fn listed(name: &'static str, what: &str, items: impl IntoIterator<Item = impl D
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     match items.len() {
         0 => Check::ok(name, format!("no {}", what.replace("(s)", "s"))),
-        count => Check::problem(name, format!("{count} {what}: {}", examples(&items)), fix),
+        count => Check::problem(name, format!("{count} {what}: {}", some_of(&items)), fix),
     }
-}
-
-fn examples(items: &[String]) -> String {
-    let more = (items.len() > EXAMPLES).then_some("...");
-    items.iter().take(EXAMPLES).map(String::as_str).chain(more).collect::<Vec<_>>().join(", ")
 }

@@ -91,7 +91,7 @@ impl fmt::Display for Metrics {
         gauge(
             f,
             "publishing_less_hosts",
-            "Live hosts that stopped publishing something at an upgrade.",
+            "Live hosts that stopped publishing something other than kernelparams at an upgrade.",
             sum(&|counts| counts.publishing_less),
         )?;
         gauge(

@@ -1,5 +1,7 @@
 //! An answer: what a read found, and the ways to narrow it. No I/O.
 
+use std::collections::BTreeSet;
+
 use consul_mine_layout::{FunctionName, HostId};
 use consul_mine_read::{Found, Host, Json, KeepGrains, Query, States, Warning};
 use consul_mine_target::{Grains, grain_at};
@@ -27,8 +29,8 @@ pub struct Answer {
     /// Sorted by id.
     pub hosts: Vec<(HostId, Host)>,
     pub warnings: Vec<String>,
-    /// For `--require-all`: every host that matches, with a value or without, and each that the target lists.
-    pub required: Vec<HostId>,
+    /// Empty without `--require-all`.
+    pub required: BTreeSet<HostId>,
     pub for_salt: Option<AboutMine>,
 }
 
@@ -45,11 +47,7 @@ impl Answer {
             KeepGrains::Paths(paths) => paths.clone(),
             KeepGrains::None | KeepGrains::All => Vec::new(),
         };
-        let listed = found.warnings.iter().flat_map(|warning| match warning {
-            Warning::NotThere { ids } => ids.as_slice(),
-            _ => &[],
-        });
-        let absent: Vec<_> = listed.cloned().collect();
+        let required = if query.want.every_host { required(query, &found) } else { BTreeSet::new() };
         let mut answer = Self {
             shape,
             functions: query.want.functions.clone(),
@@ -57,11 +55,10 @@ impl Answer {
             includes_down: query.states != States::Up,
             hosts: found.hosts,
             warnings: found.warnings.iter().map(ToString::to_string).collect(),
-            required: Vec::new(),
+            required,
             for_salt: None,
         };
         if query.want.every_host {
-            answer.required = answer.ids(|_| true).cloned().chain(absent).collect();
             answer.drop_hosts_with_nothing();
         }
         answer
@@ -126,6 +123,19 @@ impl Answer {
     }
 }
 
+/// Every host that matches, with a value or without, each that the target lists, and each that may match and could
+/// not be read whole.
+fn required(query: &Query, found: &Found) -> BTreeSet<HostId> {
+    let left_out = found.warnings.iter().flat_map(|warning| match warning {
+        Warning::NotThere { ids } => ids.as_slice(),
+        Warning::CutShort { id } if query.target.judge_by_id(id.as_str()) != Some(false) => {
+            std::slice::from_ref(id)
+        }
+        _ => &[],
+    });
+    found.hosts.iter().map(|(id, _)| id).chain(left_out).cloned().collect()
+}
+
 /// Of a list, the address of the host's default route if it is there, and otherwise the first. Salt sorts addresses,
 /// so the first may be that of a bridge such as `docker0`.
 pub fn own_address(default_route: Option<&str>, value: &Json) -> Option<Value> {
@@ -161,6 +171,8 @@ fn text(value: &Json) -> &[u8] {
 
 #[cfg(test)]
 mod tests {
+    use consul_mine_read::Want;
+    use consul_mine_target::{Kind, Nodegroups, Target};
     use serde_json::json;
 
     use super::*;
@@ -175,6 +187,15 @@ mod tests {
         assert_eq!(at(&interfaces, "eth1"), None);
         assert_eq!(at(&json!(["a", "b"]), "-1"), Some(json!("b")));
         assert_eq!(at(&json!("text"), "0"), None);
+    }
+
+    #[test]
+    fn a_host_that_was_cut_short_is_required_unless_its_id_rules_it_out() {
+        let target = Target::parse(Kind::Compound, "web* and G@env:prod", &Nodegroups::default()).unwrap();
+        let query = Query::new(target, Want { every_host: true, ..Want::default() });
+        let warnings = ["db1", "web1"].map(|id| Warning::CutShort { id: id.parse().unwrap() }).into();
+        let answer = Answer::new(Shape::Function, &query, Found { warnings, ..Found::default() });
+        assert_eq!(answer.required, ["web1".parse().unwrap()].into());
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub use pattern::Pattern;
 pub use python::text as python_text;
 pub use target::{Expr, Kind, Target};
 pub use term::{IdTest, Term, Test};
-pub use withheld::{Doubt, withheld_part};
+pub use withheld::{Doubt, is_whole, withheld_part};
 
 /// A host's grains.
 pub type Grains = serde_json::Map<String, serde_json::Value>;

@@ -50,20 +50,23 @@ impl Test {
         }
     }
 
-    /// Whether the published grains show by themselves that nothing withheld bears on the term. That is so when
-    /// its path ends at a scalar or a list of scalars, since only mappings and pairs are taken out.
+    /// Whether the published grains show by themselves that nothing withheld bears on the term.
     pub fn is_fully_shown(&self, grains: &Grains) -> bool {
-        let is_scalar = |value: &Value| !value.is_array() && !value.is_object();
-        let leaf = match self {
-            Test::Id(_) | Test::ForMaster => return true,
-            Test::Subnet(subnet) => return grains.contains_key(subnet.grain()),
-            Test::Grain(test) => first_leaf(grains, test.names()),
-        };
-        match leaf {
-            Some(Value::Array(members)) => !members.is_empty() && members.iter().all(is_scalar),
-            Some(_) => true,
-            None => false,
+        match self {
+            Self::Id(_) | Self::ForMaster => true,
+            Self::Subnet(subnet) => grains.contains_key(subnet.grain()),
+            Self::Grain(test) => first_leaf(grains, test.names()).is_some_and(is_whole),
         }
+    }
+}
+
+/// Whether nothing can have been taken out of a published value. Only the keys of mappings and the pairs in lists
+/// are, which may leave a list empty.
+pub fn is_whole(value: &Value) -> bool {
+    let is_scalar = |value: &Value| !value.is_array() && !value.is_object();
+    match value {
+        Value::Array(members) => !members.is_empty() && members.iter().all(is_scalar),
+        other => is_scalar(other),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use consul_mine_target::{Doubt, Grains, Runaway, Term, Test, grain_at, withheld_part};
+use consul_mine_target::{Doubt, Grains, Runaway, Term, Test, grain_at, is_whole, withheld_part};
 use serde::de::Error as _;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -170,12 +170,6 @@ fn top_level(path: &str) -> &str {
     path.split_once(':').map_or(path, |(name, _)| name)
 }
 
-/// Nothing is ever taken out of a scalar or a list of scalars.
-fn is_whole(value: &Value) -> bool {
-    let is_scalar = |value: &Value| !value.is_array() && !value.is_object();
-    is_scalar(value) || value.as_array().is_some_and(|members| members.iter().all(is_scalar))
-}
-
 #[cfg(test)]
 mod tests {
     use consul_mine_layout::Prefix;
@@ -184,6 +178,17 @@ mod tests {
     use super::*;
     use crate::plan::IndexUse;
     use crate::query::{Query, Want};
+
+    #[test]
+    fn a_list_that_was_emptied_of_its_pairs_is_not_taken_for_whole() {
+        let want = Want { grains: KeepGrains::Paths(vec!["options".into()]), ..Want::default() };
+        let (prefix, query) = (Prefix::default(), Query::new(Target::only("a"), want));
+        let plan = Plan::new(&prefix, &query, IndexUse::AllTerms);
+        let (mut judge, json) = (Judge::new(&plan), br#"{"options":[]}"#);
+        assert!(judge.judge("a", json, None).needs_record);
+        let not_kept = judge.judge("a", json, Some(&["options:password".into()])).not_kept;
+        assert_eq!(not_kept.as_deref(), Some("options:password"));
+    }
 
     #[test]
     fn corrupt_grains_never_match_wherever_the_fault_is() {

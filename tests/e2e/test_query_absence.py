@@ -216,6 +216,8 @@ def test_a_host_in_the_middle_of_a_large_change_is_waited_for(mine, part):
     done = part.query("get", "-G", "role:a", "f", "--timeout", "1m")
     assert json.loads(done.stdout) == {"web2": "a"}
     assert "web1 was left out: its agent stopped in the middle of a change" in done.stderr
+    done = part.query("get", "-G", "role:a", "f", "--timeout", "1m", "--require-all")
+    assert (done.returncode, "lack f: web1" in done.stderr) == (1, True), done.stderr
 
     with Relay(mine.consul) as relay:
 

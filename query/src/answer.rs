@@ -139,7 +139,8 @@ fn required(query: &Query, found: &Found) -> BTreeSet<HostId> {
 /// Of a list, the address of the host's default route if it is there, and otherwise the first. Salt sorts addresses,
 /// so the first may be that of a bridge such as `docker0`.
 pub fn own_address(default_route: Option<&str>, value: &Json) -> Option<Value> {
-    let Value::Array(members) = value.parse() else { return Some(value.parse()) };
+    let value = value.parse();
+    let Value::Array(members) = &value else { return Some(value) };
     let routed = default_route.and_then(|address| members.iter().find(|member| **member == address));
     routed.or(members.first()).cloned()
 }

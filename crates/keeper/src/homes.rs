@@ -5,11 +5,10 @@
 
 use std::collections::BTreeMap;
 
-/// What one datacenter knows of an id.
+/// What one datacenter knows of an id. The mark of an eviction leaves an empty one.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Trace {
     pub is_live: bool,
-    pub is_evicted: bool,
     /// From its manifest.
     pub machine: Option<String>,
 }
@@ -50,10 +49,9 @@ mod tests {
 
     #[test]
     fn the_nearest_has_an_id_that_it_knows_unless_its_machine_has_moved() {
-        let trace =
-            |is_live, machine: &str| Trace { is_live, is_evicted: false, machine: Some(machine.into()) };
+        let trace = |is_live, machine: &str| Trace { is_live, machine: Some(machine.into()) };
         let (live, down, namesake) = (trace(true, "a"), trace(false, "a"), trace(true, "b"));
-        let evicted = Trace { is_evicted: true, ..Trace::default() };
+        let evicted = Trace::default();
         for (nearest, others, home) in [
             (None, vec![], Home::Nearest),
             (None, vec![("b", &down)], Home::Other("b")),

@@ -178,24 +178,24 @@ impl Keeper {
         let host = HostKeys { prefix: &self.prefix, id };
         let Some(copies) = Copies::read(kv, &host, &self.reading.fleet).await? else { return Ok(None) };
         let event = match cause {
-            Cause::LeftOver => Event::Swept,
+            Cause::LeftOver => Event::Swept(id.clone()),
             Cause::Overdue => {
                 match self.rules.keeps(id, copies.grains.as_ref(), &copies.manifest.withheld_grains) {
-                    Some(false) => Event::Forgot,
-                    is_kept => {
-                        self.plan.keep(id);
-                        return Ok(Some(if is_kept.is_some() { Event::Kept } else { Event::KeptInDoubt }(
-                            id.clone(),
-                        )));
-                    }
+                    Some(false) => Event::Forgot(id.clone()),
+                    Some(true) => Event::Kept(id.clone()),
+                    None => Event::KeptInDoubt(id.clone()),
                 }
             }
         };
+        if matches!(event, Event::Kept(_) | Event::KeptInDoubt(_)) {
+            self.plan.keep(id);
+            return Ok(Some(event));
+        }
         match copies.erase(kv, &host).await {
             Err(error) if is_one_hosts_fault(&error) => {
                 Ok(self.plan.fail(id, now).then(|| Event::Failed(id.clone(), error)))
             }
-            erased => Ok(erased?.then(|| event(id.clone()))),
+            erased => Ok(erased?.then_some(event)),
         }
     }
 

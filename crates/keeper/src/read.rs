@@ -78,7 +78,7 @@ pub async fn traces(
                 (Some((_, id)), _) if holder(&entry).is_some() => {
                     traces.entry(id).or_default().is_live = true
                 }
-                (_, Some((Lasting::Eviction, id))) => traces.entry(id).or_default().is_evicted = true,
+                (_, Some((Lasting::Eviction, id))) => _ = traces.entry(id).or_default(),
                 (_, Some((_, id))) => {
                     traces.entry(id).or_default().machine =
                         read_manifest(&entry).map(|manifest| manifest.machine);

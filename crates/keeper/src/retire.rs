@@ -172,8 +172,8 @@ pub async fn evict(
 
 /// Removes the hosts' evictions, so that their agents publish again. Returns those that had one.
 pub async fn lift(kv: &impl Kv, prefix: &Prefix, ids: &BTreeSet<HostId>) -> Result<Vec<HostId>, Error> {
-    let evicted: Vec<_> = evictions(kv, prefix).await?.intersection(ids).cloned().collect();
-    let (marked, unmarked): (Vec<_>, Vec<_>) = ids.iter().partition(|id| evicted.contains(id));
+    let evicted = evictions(kv, prefix).await?;
+    let (marked, unmarked): (Vec<_>, Vec<_>) = ids.iter().cloned().partition(|id| evicted.contains(id));
     for ids in marked.chunks(MAX_TXN_OPS) {
         Transaction::joined(ids.iter().map(|id| HostKeys { prefix, id }.lift())).apply(kv).await?;
     }
@@ -181,7 +181,7 @@ pub async fn lift(kv: &impl Kv, prefix: &Prefix, ids: &BTreeSet<HostId>) -> Resu
     if let Some(id) = unmarked.first() {
         HostKeys { prefix, id }.check_not_evicted().apply(kv).await?;
     }
-    Ok(evicted)
+    Ok(marked)
 }
 
 /// The hosts that are evicted. This costs nothing for the other hosts.

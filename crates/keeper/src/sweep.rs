@@ -3,16 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use consul_mine_client::{Error, Kv, MAX_TXN_OPS, Read};
-use consul_mine_layout::escape::unescape;
+use consul_mine_layout::escape::{initials, unescape};
 use consul_mine_layout::{HostId, Lasting, LastingFolder, Manifest, OWN_NODE_START, Prefix, own_node};
 
 use crate::fleet::read_manifest;
 use crate::writes::{HostKeys, is_one_hosts_fault};
 use crate::{Fleet, read_fleet};
-
-/// What an escaped grain path can start with. A fleet has dozens of hints for each host, and listing them
-/// in parts spares both Consul's memory and ours.
-const FIRST_CHARACTERS: &str = "-.0123456789=ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz";
 
 /// Deletes the leftovers, and says how that went for each host that had any.
 pub(crate) async fn sweep(
@@ -120,7 +116,8 @@ async fn listings(kv: &impl Kv, prefix: &Prefix) -> Result<Vec<String>, Error> {
     for folder in [&copies, &unhinted, &hints] {
         kv.probe(folder).await?;
     }
-    let hints = FIRST_CHARACTERS.chars().map(|first| format!("{hints}{first}"));
+    // A fleet has dozens of hints for each host, and listing them in parts spares both Consul's memory and ours.
+    let hints = initials().map(|first| format!("{hints}{first}"));
     Ok([copies, unhinted].into_iter().chain(hints).collect())
 }
 

@@ -45,7 +45,7 @@ impl Found {
 
 impl Error {
     /// The error without the datacenter in which it was met.
-    pub fn cause(&self) -> &Self {
+    fn cause(&self) -> &Self {
         match self {
             Self::Datacenter { cause, .. } => cause,
             other => other,

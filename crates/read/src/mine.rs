@@ -68,8 +68,8 @@ impl Mine {
         found.excusing_runaways(query).checked()
     }
 
-    /// Leaves it to the caller what to do about a refill, and about unjudged hosts and failing functions.
-    pub async fn read_unchecked(&self, query: &Query) -> Result<Found, Error> {
+    /// One answer from all the datacenters, which may have a refill, unjudged hosts or failing functions.
+    async fn read_unchecked(&self, query: &Query) -> Result<Found, Error> {
         let mut found = if self.datacenters == Datacenters::Local {
             self.read_here(query).await?
         } else {
@@ -89,7 +89,7 @@ impl Mine {
             [self.prefix.folder(&Column::Hosts), self.prefix.lasting_folder(LastingFolder::Manifests)];
         for mine in self.each_datacenter().await? {
             for folder in &folders {
-                match mine.patiently(|| async { Ok(mine.client.keys(folder).await?) }).await {
+                match mine.patiently(|| mine.client.keys(folder)).await {
                     Ok(keys) if !keys.is_empty() => return Ok(false),
                     Err(error) if !(self.allow_partial && error.is_outage()) => return Err(error),
                     _ => {}
@@ -110,7 +110,7 @@ impl Mine {
                     .complete_snapshot(reads, |entry| records.extend(self.live_record(&entry)))
                     .await?;
             }
-            Ok(records)
+            Ok::<_, Error>(records)
         })
         .await
     }
@@ -126,7 +126,7 @@ impl Mine {
         let names = match &self.datacenters {
             Datacenters::Local => return Ok(vec![self.clone()]),
             Datacenters::Named(names) => names.clone(),
-            Datacenters::All => self.patiently(|| async { Ok(self.client.datacenters().await?) }).await?,
+            Datacenters::All => self.patiently(|| self.client.datacenters()).await?,
         };
         Ok(names.iter().map(|name| self.in_datacenter(Some(name))).collect())
     }
@@ -180,7 +180,7 @@ impl Mine {
     }
 
     /// Tries again through an election or a limit on requests, until the time is up.
-    pub async fn patiently<T, F: Future<Output = Result<T, Error>>>(
+    pub async fn patiently<T, E: Into<Error>, F: Future<Output = Result<T, E>>>(
         &self,
         attempt: impl Fn() -> F,
     ) -> Result<T, Error> {
@@ -189,7 +189,7 @@ impl Mine {
             let mut backoff = Backoff::new(Duration::from_secs(2));
             let mut unknown_token_tries = 0..UNKNOWN_TOKEN_RETRIES;
             loop {
-                match attempt().await {
+                match attempt().await.map_err(Into::into) {
                     Err(Error::Consul(error))
                         if error.is_passing()
                             || (error.is_unknown_token() && unknown_token_tries.next().is_some()) =>

@@ -1,4 +1,4 @@
-//! What goes to standard error: warnings, and the reader's errors with advice.
+//! What goes to standard error: news, warnings, and the reader's errors with advice.
 
 use std::fmt::Display;
 
@@ -8,8 +8,12 @@ use consul_mine_read::{Error, Unjudged, Why};
 /// A fault that every host has would otherwise fill the screen.
 const WARNINGS_SHOWN: usize = 20;
 
+pub fn tell(news: impl Display) {
+    note(format_args!("consul-mine: {news}"));
+}
+
 pub fn warn(message: impl Display) {
-    note(format_args!("consul-mine: warning: {message}"));
+    tell(format_args!("warning: {message}"));
 }
 
 /// Warns of the first few, and counts the rest.
@@ -27,7 +31,9 @@ pub fn read_failure(error: Error) -> Failure {
             let Failure { kind, message } = read_failure(*cause);
             return Failure::new(kind, format!("cannot read the datacenter {name}: {message}"));
         }
-        Error::Runaway(_) => return Failure::usage(error),
+        Error::Runaway(_) | Error::Unjudged(Unjudged { why: Why::Runaway(_), .. }) => {
+            return Failure::usage(error);
+        }
         Error::Late { .. } => (Kind::Unavailable, "Check that it has a leader, or raise --timeout"),
         Error::Refilling(_) => (
             Kind::Unavailable,
@@ -36,7 +42,6 @@ pub fn read_failure(error: Error) -> Failure {
         Error::Unjudged(Unjudged { why: Why::Withheld { .. }, .. }) => {
             return Failure::new(Kind::NeedsMaster, format!("this query needs the Salt master: {error}"));
         }
-        Error::Unjudged(Unjudged { why: Why::Runaway(_), .. }) => return Failure::usage(error),
         Error::Failing(_) => (Kind::Failing, "`consul-mine-agent status` on such a host gives the cause"),
         Error::Unjudged(Unjudged { why: Why::TwoDatacenters(_), .. }) => {
             (Kind::Conflict, "Rename or forget one, or ask one datacenter at a time")

@@ -9,6 +9,6 @@ mod target;
 
 pub use context::Context;
 pub use flags::{Common, Demands, Export, Get, IncludeDown};
-pub use messages::{read_failure, warn, warn_all};
+pub use messages::{read_failure, tell, warn, warn_all};
 pub use request::Request;
 pub use target::{OptionalTarget, TargetArgs, TypeWord};

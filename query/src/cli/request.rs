@@ -16,9 +16,8 @@ use crate::output::{self, Form, Style};
 pub struct Request {
     pub query: Query,
     pub style: Style,
-    pub min_hosts: usize,
-    /// With no `--min-hosts`, one host with any of the functions will do.
-    counts_each_function: bool,
+    /// It counts for each function. With none, one host with any of them will do.
+    min_hosts: Option<usize>,
     shape: Shape,
     field: Option<String>,
     address: bool,
@@ -26,11 +25,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub fn get(get: Get, context: &Context) -> Result<Self, Failure> {
-        Self::get_with(get, &Demands::default(), context)
-    }
-
-    pub fn get_with(get: Get, demands: &Demands, context: &Context) -> Result<Self, Failure> {
+    pub fn get(get: Get, demands: &Demands, context: &Context) -> Result<Self, Failure> {
         let (functions, shape) = parse_functions(&get.functions)?;
         if get.field.as_deref() == Some("") {
             return Err(Failure::usage("--field is empty; give a path such as eth0:inet:0:address"));
@@ -93,18 +88,8 @@ impl Request {
         want.records |=
             shows_address || (form == Form::Table && (shape == Shape::Hosts || query.states != States::Up));
 
-        let min_hosts = context.common.min_hosts.unwrap_or(1);
-        let counts_each_function = context.common.min_hosts.is_some();
-        Ok(Self {
-            query,
-            style,
-            min_hosts,
-            counts_each_function,
-            shape,
-            field: None,
-            address: false,
-            skip_empty: false,
-        })
+        let min_hosts = context.common.min_hosts;
+        Ok(Self { query, style, min_hosts, shape, field: None, address: false, skip_empty: false })
     }
 
     /// What was found, narrowed by the flags, and then to what the form can show.
@@ -123,8 +108,12 @@ impl Request {
         answer
     }
 
+    pub fn min_hosts(&self) -> usize {
+        self.min_hosts.unwrap_or(1)
+    }
+
     pub fn is_met_by(&self, answer: &Answer) -> bool {
-        self.count(answer) >= self.min_hosts && self.lacking(answer).is_empty()
+        self.count(answer) >= self.min_hosts() && self.lacking(answer).is_empty()
     }
 
     /// For `--require-all`: each function that some matching hosts lack, with those hosts.
@@ -152,7 +141,7 @@ impl Request {
             .functions
             .iter()
             .enumerate()
-            .filter(|_| self.counts_each_function && answer.functions.len() > 1);
+            .filter(|_| self.min_hosts.is_some() && answer.functions.len() > 1);
         functions.map(|(at, name)| (answer.ids(|host| self.shows(host, at)).count(), name)).min()
     }
 }

@@ -81,7 +81,7 @@ pub struct Flags {
 
 pub async fn run(command: Command, context: &Context) -> Result<(), Failure> {
     let (request, flags) = match command {
-        Command::Get { get, demands, flags } => (Request::get_with(get, &demands, context)?, flags),
+        Command::Get { get, demands, flags } => (Request::get(get, &demands, context)?, flags),
         Command::Hosts { target, type_word, down, export, flags } => {
             let target = target.typed_by(&type_word).parse(&context.config)?;
             (Request::hosts(target, down, export, context)?, flags)
@@ -122,8 +122,7 @@ async fn other_datacenters(mine: &Mine, request: &Request) -> Result<Vec<String>
     if !request.query.want.for_salt || mine.datacenters != Datacenters::Local {
         return Ok(Vec::new());
     }
-    let (_, others) =
-        mine.patiently(|| async { Ok(mine.client.local_and_other_datacenters().await?) }).await?;
+    let (_, others) = mine.patiently(|| mine.client.local_and_other_datacenters()).await?;
     Ok(others.into_iter().collect())
 }
 
@@ -140,7 +139,7 @@ async fn why_not_met(context: &Context, request: &Request, answer: &Answer) -> S
     let message = format!(
         "found {} host(s){with}, fewer than --min-hosts {}",
         request.count(answer),
-        request.min_hosts
+        request.min_hosts()
     );
     match hint::why_too_few(&context.mine, &request.query, answer).await {
         Some(hint) => format!("{message}: {hint}"),

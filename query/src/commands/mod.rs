@@ -4,6 +4,7 @@ mod ask;
 mod fleet;
 mod hint;
 mod own_flags;
+mod signals;
 mod tokens;
 mod watch;
 

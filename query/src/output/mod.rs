@@ -20,7 +20,7 @@ pub use form::{Form, Style, fit};
 use serde::Serialize;
 use serde_json::Value;
 use sink::Printer;
-pub use sink::write_file;
+pub use sink::{holds, write_file};
 pub use table::{cell, table};
 
 use crate::answer::Answer;

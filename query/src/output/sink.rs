@@ -43,9 +43,13 @@ impl fmt::Write for Printer {
 
 /// A file that holds the text already is not touched, so that nothing which watches it wakes.
 pub fn write_file(file: &Path, text: &str) -> Result<(), Failure> {
-    if file.is_file() && std::fs::read(file).is_ok_and(|old| old == text.as_bytes()) {
+    if holds(file, text) {
         return Ok(());
     }
     replace_file(file, text.as_bytes(), 0o666)
         .map_err(|error| Failure::usage(format!("cannot write {}: {error}", file.display())))
+}
+
+pub fn holds(file: &Path, text: &str) -> bool {
+    file.is_file() && std::fs::read(file).is_ok_and(|old| old == text.as_bytes())
 }

@@ -1,6 +1,6 @@
 //! Taking a value apart, for the forms that do not nest.
 
-use consul_mine_read::{Host, Json};
+use consul_mine_read::Host;
 use serde_json::{Map, Value};
 
 /// The members of a list. Anything else is its own only member.
@@ -14,8 +14,5 @@ pub fn plain(value: &Value) -> String {
 }
 
 pub fn grains(host: &Host) -> Map<String, Value> {
-    match host.grains.as_ref().map(Json::parse) {
-        Some(Value::Object(grains)) => grains,
-        _ => Map::new(),
-    }
+    host.parse_grains().unwrap_or_default()
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use consul_mine_client::Entry;
 use consul_mine_layout::{FunctionHealth, FunctionName, HostRecord, Manifest, Presence, State};
+use consul_mine_target::Grains;
 use foldhash::quality::FixedState;
+use serde_json::Value;
 
 use super::json::Json;
 
@@ -116,6 +118,14 @@ impl Host {
     pub fn address(&self) -> Option<&str> {
         let recorded = self.record.as_ref().map(|record| &record.address);
         recorded.or(self.manifest().map(|own| &own.address))?.as_deref()
+    }
+
+    /// `None` unless grains were wanted and the host's can be read.
+    pub fn parse_grains(&self) -> Option<Grains> {
+        match self.grains.as_ref()?.parse() {
+            Value::Object(grains) => Some(grains),
+            _ => None,
+        }
     }
 
     pub fn manifest(&self) -> Option<&Manifest> {

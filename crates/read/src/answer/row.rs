@@ -20,7 +20,6 @@ pub struct Row {
     pub index: Bits,
     pub was_record_read: bool,
     pub has_record: bool,
-
     /// By the position of the function among the wanted ones.
     pub values: Vec<(usize, Json)>,
     extra: Option<Box<Extra>>,

@@ -20,7 +20,7 @@ pub enum Warning {
     Stale {
         age: Duration,
     },
-    /// The target lists these ids, and no host in the states asked for has them.
+    /// The target lists these ids, and the answer has no such hosts.
     NotThere {
         ids: Vec<HostId>,
     },

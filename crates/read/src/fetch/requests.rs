@@ -9,7 +9,7 @@ use consul_mine_layout::refill::Return;
 use consul_mine_layout::{Folder, Prefix};
 use tokio::sync::Semaphore;
 
-use crate::answer::{Counter, Dependencies, Table, TableBuilder, Warning};
+use crate::answer::{Counter, Dependencies, Session, Table, TableBuilder, Warning};
 use crate::error::Error;
 
 /// By escaped id.
@@ -141,7 +141,7 @@ impl<'a, S: Kv> Requests<'a, S> {
         let mut returns = Returns::new();
         let sort = |entry: Entry| match entry.key.strip_prefix(&self.returned_folder) {
             // One that no session holds would never expire.
-            Some(id) if entry.session.is_some_and(|session| !session.is_empty()) => {
+            Some(id) if Session::of(&entry).is_some() => {
                 let marker = entry.decode().ok().and_then(|bytes| Return::parse(&bytes));
                 returns.extend(marker.map(|marker| (id.to_owned(), marker)));
             }

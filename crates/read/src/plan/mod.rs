@@ -15,7 +15,7 @@ use consul_mine_layout::index::Search;
 use consul_mine_layout::{Column, Folder, LastingFolder, Prefix};
 use consul_mine_target::{Doubt, Expr, GrainTest, Target, Test};
 use functions::Function;
-pub use runaways::Runaways;
+use runaways::Runaways;
 use scope::Scope;
 use span::{Span, common_prefix_of};
 

@@ -133,7 +133,7 @@ impl<'a> Datacenter<'a> {
         let folder = self.mine.prefix.folder(&self.query.want.readable_column());
         loop {
             let asked = Instant::now();
-            let index = self.mine.patiently(|| async { Ok(self.mine.client.probe(&folder).await?) }).await?;
+            let index = self.mine.patiently(|| self.mine.client.probe(&folder)).await?;
             match self.pace.delay(asked.elapsed(), Instant::now(), fastrand::f64()) {
                 Some(delay) => sleep(delay).await,
                 None => return Ok(index),

@@ -100,10 +100,10 @@ fn mine_by_flag(context: &Context) -> Mine {
     Mine { datacenters: context.common.datacenter.clone().unwrap_or_default(), ..context.mine.clone() }
 }
 
-/// [`Mine::patiently`], for a call on the client itself.
+/// [`Mine::patiently`], for a command that fails with the call.
 async fn patiently<T, F: Future<Output = Result<T, Error>>>(
     mine: &Mine,
     attempt: impl Fn() -> F,
 ) -> Result<T, Failure> {
-    mine.patiently(|| async { Ok(attempt().await?) }).await.map_err(read_failure)
+    mine.patiently(attempt).await.map_err(read_failure)
 }

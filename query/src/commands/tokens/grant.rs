@@ -6,10 +6,9 @@ use std::time::Duration;
 use consul_mine_cli::Failure;
 use consul_mine_client::{Backoff, Error, Policy};
 use consul_mine_layout::{HostId, policy};
-use consul_mine_read::{Json, KeepGrains, Want};
+use consul_mine_read::{KeepGrains, Want};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
-use serde_json::Value;
 use tokio::time::sleep;
 
 use super::acl::{Acl, Granted, Mode};
@@ -54,11 +53,9 @@ pub async fn hosts(
     let holdings = acl.list().await.map_err(acl_failure)?;
     let mut places = Places::new(acl.mine).await?;
     if mode.update_only {
-        hosts.retain(|id, _| holdings.of(id).any(|own| places.pick(|name| own.counts_in(name)).is_some()));
+        hosts.retain(|id, _| places.in_scope(&holdings, id).next().is_some());
     }
-    let unconfined: Vec<_> =
-        hosts.keys().filter(|id| holdings.of(id).any(|own| own.datacenter().is_none())).collect();
-    places.find_namesakes(acl.mine, &unconfined).await?;
+    places.find_namesakes(acl.mine, &holdings, hosts.keys()).await?;
     let mut jobs = plan(acl, &mut places, &holdings, hosts).await?;
     Run { acl, places: &places, mode }.finish(&mut jobs, holdings).await.map_err(acl_failure)?;
     Ok(jobs.into_iter().map(|job| (job.id, job.outcome)).collect())
@@ -90,11 +87,9 @@ async fn plan(
             guess.or_else(|| places.pick(|_| true)).unwrap_or_default().to_owned()
         };
         let datacenter = datacenter.map_or_else(guess, |name| name.to_lowercase());
-        let published = found.get(&datacenter).map_or(&[][..], |found| &found.hosts);
-        if let Ok(at) = published.binary_search_by(|(own, _)| own.cmp(&id)) {
-            let host = &published[at].1;
+        if let Some(host) = found.get(&datacenter).and_then(|found| found.host(id.as_str())) {
             needs.add_functions(host.functions().into_iter().flat_map(BTreeMap::keys).cloned());
-            if let Some(Value::Object(grains)) = host.grains.as_ref().map(Json::parse) {
+            if let Some(grains) = host.parse_grains() {
                 needs.add_grains(&grains, host.withheld_grains());
             }
         }

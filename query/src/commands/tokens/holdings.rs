@@ -1,7 +1,7 @@
 //! The policies and tokens that `grant` has made, out of all that Consul lists. No I/O.
 //!
 //! A host's token has two policies: its own, which counts only in its datacenter, and the mine's reader policy,
-//! which counts in all. The first `grant` made one policy for all datacenters, and those are taken over.
+//! which counts in all. A policy from version 0.2 counts in all datacenters, and is taken over.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -21,7 +21,6 @@ pub struct Holdings {
 }
 
 /// A policy, and the tokens that `grant` made for it.
-#[derive(Clone)]
 pub struct Holding {
     /// Without its rules.
     pub policy: Policy,
@@ -31,7 +30,6 @@ pub struct Holding {
     pub client_node: Option<String>,
 }
 
-#[derive(Clone)]
 pub struct Token {
     pub info: TokenInfo,
     /// Rises with each rotation. Runs that race make several of one generation, and the first made counts. So all

@@ -65,7 +65,7 @@ pub enum Command {
 struct Input {
     /// Each is read by itself, so that what one host says costs no other its token.
     hosts: BTreeMap<HostId, Box<RawValue>>,
-    /// Callers may still send these two.
+    /// The Salt extension of version 0.2 sends these two.
     #[serde(default, rename = "fleet")]
     _fleet: IgnoredAny,
     #[serde(default, rename = "nodes")]
@@ -130,13 +130,11 @@ async fn list(acl: &Acl<'_>) -> Result<(), Failure> {
     let reader = reader.map_or("", |holding| &holding.policy.id);
     let mut listed = BTreeMap::new();
     for id in holdings.hosts() {
-        let own: Vec<_> =
-            holdings.of(id).filter(|own| places.pick(|name| own.counts_in(name)).is_some()).collect();
-        let rank = |own: &&&holdings::Holding| {
+        let rank = |own: &&holdings::Holding| {
             let last = own.tokens.last().map(|token| token.generation);
             (own.datacenter() == Some(&places.local), own.datacenter().is_some(), last)
         };
-        let Some(holding) = own.iter().max_by_key(rank) else { continue };
+        let Some(holding) = places.in_scope(&holdings, id).max_by_key(rank) else { continue };
         let host = Listed {
             accessor: holding.tokens.last().map(|token| token.info.accessor.as_str()),
             datacenter: holding.datacenter(),

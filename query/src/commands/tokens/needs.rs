@@ -122,7 +122,7 @@ impl Needs {
 }
 
 /// Whether text can stand between quotes in a rule. HCL gives `${` a meaning there, which hides the closing one.
-pub fn is_plain(text: &str) -> bool {
+fn is_plain(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 

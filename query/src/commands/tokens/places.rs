@@ -9,7 +9,7 @@ use consul_mine_target::{Kind, Nodegroups, Target};
 use futures_util::future::join_all;
 
 use super::acl_failure;
-use super::holdings::Holding;
+use super::holdings::{Holding, Holdings};
 use crate::cli::{self, warn};
 
 /// For more hosts than this, it costs less to read them all.
@@ -28,7 +28,7 @@ pub struct Places {
 
 impl Places {
     pub async fn new(mine: &Mine) -> Result<Self, Failure> {
-        let names = mine.patiently(|| async { Ok(mine.client.local_and_other_datacenters().await?) });
+        let names = mine.patiently(|| mine.client.local_and_other_datacenters());
         let (local, mut all) = names.await.map_err(read_failure)?;
         all.insert(local.clone());
         let scope = match &mine.datacenters {
@@ -50,9 +50,15 @@ impl Places {
         read.into_iter().map(|(name, found)| Ok((name, found?))).collect()
     }
 
-    /// Looks for hosts of these ids in the datacenters outside the scope.
-    pub async fn find_namesakes(&mut self, mine: &Mine, ids: &[&HostId]) -> Result<(), Failure> {
-        for (name, found) in self.read(mine, &self.all - &self.scope, ids, Want::default()).await? {
+    /// Looks outside the scope for hosts of those ids that have a policy for several datacenters.
+    pub async fn find_namesakes(
+        &mut self,
+        mine: &Mine,
+        holdings: &Holdings,
+        ids: impl Iterator<Item = &HostId>,
+    ) -> Result<(), Failure> {
+        let ids: Vec<_> = ids.filter(|id| holdings.of(id).any(|own| own.datacenter().is_none())).collect();
+        for (name, found) in self.read(mine, &self.all - &self.scope, &ids, Want::default()).await? {
             if let Err(failure) = found {
                 warn(format_args!("cannot tell whether a host in {name} shares a policy: {failure}"));
                 self.is_unsure = true;
@@ -90,6 +96,11 @@ impl Places {
             }
         }
         Ok(read)
+    }
+
+    /// Those of a host's policies that count in a datacenter of the scope.
+    pub fn in_scope<'h>(&self, holdings: &'h Holdings, id: &HostId) -> impl Iterator<Item = &'h Holding> {
+        holdings.of(id).filter(|holding| self.scope.iter().any(|name| holding.counts_in(name)))
     }
 
     /// The datacenters outside the scope in which a host of this id may be using the policy.

@@ -22,10 +22,8 @@ pub async fn hosts<'a>(
 ) -> Result<BTreeMap<&'a HostId, bool>, Failure> {
     let mut holdings = acl.list().await.map_err(acl_failure)?;
     let mut places = Places::new(acl.mine).await?;
-    let unconfined: Vec<_> =
-        ids.iter().filter(|id| holdings.of(id).any(|own| own.datacenter().is_none())).collect();
-    places.find_namesakes(acl.mine, &unconfined).await?;
-    let had = ids.iter().map(|id| (id, in_scope(id, &holdings, &places).next().is_some())).collect();
+    places.find_namesakes(acl.mine, &holdings, ids.iter()).await?;
+    let had = ids.iter().map(|id| (id, places.in_scope(&holdings, id).next().is_some())).collect();
     ids.iter().for_each(|id| warn_of_what_stays(id, &holdings, &places));
     if acl.test {
         return Ok(had);
@@ -33,7 +31,7 @@ pub async fn hosts<'a>(
     let mut backoff = Backoff::new(Duration::from_secs(2));
     for attempt in 0..=TRIES {
         let left: Vec<_> =
-            ids.iter().flat_map(|id| in_scope(id, &holdings, &places).map(move |own| (id, own))).collect();
+            ids.iter().flat_map(|id| places.in_scope(&holdings, id).map(move |own| (id, own))).collect();
         match left.first() {
             None => break,
             Some((id, _)) if attempt == TRIES => {
@@ -73,21 +71,17 @@ pub async fn give_up(acl: &Acl<'_>, holding: &Holding, sharing: Vec<String>) -> 
     acl.unless_testing(async |client| client.delete_policy(&holding.policy.id).await).await.map(drop)
 }
 
-fn in_scope<'h>(id: &HostId, holdings: &'h Holdings, places: &Places) -> impl Iterator<Item = &'h Holding> {
-    holdings.of(id).filter(|holding| places.pick(|name| holding.counts_in(name)).is_some())
-}
-
 fn warn_of_what_stays(id: &HostId, holdings: &Holdings, places: &Places) {
     let name = printable(id.as_str());
     let shared: Vec<_> =
-        in_scope(id, holdings, places).flat_map(|holding| places.sharing(id, holding)).collect();
+        places.in_scope(holdings, id).flat_map(|holding| places.sharing(id, holding)).collect();
     let elsewhere: Vec<_> = holdings.of(id).filter_map(Holding::datacenter).collect();
     if !shared.is_empty() {
         let there = shared.join(", ");
         warn(format_args!(
             "{name} shares a token with its namesake in {there}, and it goes on working only there. Rotate that host's token"
         ));
-    } else if in_scope(id, holdings, places).next().is_none() && !elsewhere.is_empty() {
+    } else if places.in_scope(holdings, id).next().is_none() && !elsewhere.is_empty() {
         warn(format_args!(
             "{name} has a token only in {}. To revoke that one, give --datacenter",
             elsewhere.join(", ")

@@ -8,23 +8,24 @@ use std::time::Duration;
 
 pub use args::Args;
 use args::Flags;
-use consul_mine_cli::{Failure, block_on, format_duration, note};
+use consul_mine_cli::{Failure, block_on, format_duration};
 use consul_mine_layout::HostId;
 use consul_mine_read::{Error, Found, Host};
 use consul_mine_watch::{Draft, Event, Rules, View};
 use hook::Hook;
 use outlet::Outlet;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 use tokio::sync::{Notify, watch};
 
-use crate::cli::{Context, Request, read_failure, warn, warn_all};
+use super::signals::{listen, stop_signal};
+use crate::cli::{Context, Demands, Request, read_failure, tell, warn, warn_all};
 use crate::output::{self, Style};
 
 /// Longer than a command has to finish and to clean up.
 const TIME_TO_STOP: Duration = Duration::from_secs(5);
 
 pub async fn run(Args { get, flags }: Args, context: &Context) -> Result<(), Failure> {
-    let request = Request::get(get, context)?;
+    let request = Request::get(get, &Demands::default(), context)?;
     let (for_command, answers) = watch::channel("".into());
     let hook = flags.exec.clone().map(|command| Hook {
         command,
@@ -74,20 +75,6 @@ async fn follow(
             Err(read_failure(error))
         }
     }
-}
-
-fn listen(kind: SignalKind) -> Result<Signal, Failure> {
-    signal(kind).map_err(Failure::usage)
-}
-
-fn stop_signal() -> Result<impl Future<Output = ()>, Failure> {
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }
 
 /// A write to standard error or to a file can block the main thread for good, as when its reader has stalled.
@@ -143,8 +130,8 @@ fn announce(event: Event, rules: Rules) {
             format_duration(limit)
         )),
         Event::Displaced(ids) => match &ids[..] {
-            [id] => tell(&format!("a new host takes the place of {id}, which is lost")),
-            _ => tell(&format!("new hosts take the places of {} lost ones", ids.len())),
+            [id] => tell(format_args!("a new host takes the place of {id}, which is lost")),
+            _ => tell(format_args!("new hosts take the places of {} lost ones", ids.len())),
         },
         Event::AllBack => tell("all hosts are back, or have left on purpose"),
         Event::GraceOver => warn("the grace period is over, and the missing hosts count as gone"),
@@ -164,8 +151,4 @@ fn announce(event: Event, rules: Rules) {
             warn("the grace period is over, and the answer counts although a function is failing");
         }
     }
-}
-
-fn tell(news: &str) {
-    note(format_args!("consul-mine: {news}"));
 }

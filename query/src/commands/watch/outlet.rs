@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::args::Flags;
 use super::hook::Answers;
 use crate::cli::warn;
-use crate::output::{Form, write_file};
+use crate::output::{Form, holds, write_file};
 
 const WRITE_RETRY: Duration = Duration::from_secs(1);
 
@@ -75,8 +75,4 @@ impl<'a> Outlet<'a> {
             is_behind = outcome.is_err();
         }
     }
-}
-
-fn holds(file: &Path, text: &str) -> bool {
-    file.is_file() && std::fs::read(file).is_ok_and(|old| old == text.as_bytes())
 }

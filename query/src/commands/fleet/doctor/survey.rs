@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use consul_mine_cli::format_time;
 use consul_mine_client::Entry;
 use consul_mine_layout::{Column, FORMAT, FunctionName, HostId, HostRecord, Lasting, Manifest, Prefix};
+use consul_mine_read::Session;
 use serde_json::Value;
 
 /// Takes the records first.
@@ -37,7 +38,7 @@ impl Survey {
     }
 
     fn add_live(&mut self, entry: &Entry, column: &Column, id: HostId) {
-        if entry.session.is_none_or(str::is_empty) {
+        if Session::of(entry).is_none() {
             return self.unheld.push(entry.key.to_string());
         }
         if self.note_if_newer(entry, &id) {

@@ -4,7 +4,7 @@ mod function;
 
 use consul_mine_cli::{Failure, Kind, format_time, print, printable};
 use consul_mine_layout::{FunctionName, HostId, State};
-use consul_mine_read::{Error, Host, Json, KeepGrains, Query, States, Unjudged, Want, Warning, Why};
+use consul_mine_read::{Error, Host, KeepGrains, Query, States, Unjudged, Want, Warning, Why};
 use consul_mine_target::{Doubt, Grains, Runaway, Target, Term, Test};
 use function::FunctionFinding;
 use serde::Serialize;
@@ -59,10 +59,6 @@ pub async fn run(
     states: States,
 ) -> Result<(), Failure> {
     let host = find(context, id, states).await?;
-    let grains = match host.as_ref().and_then(|host| host.grains.as_ref()).map(Json::parse) {
-        Some(Value::Object(grains)) => Some(grains),
-        _ => None,
-    };
     let mut explanation = Explanation::of(id, host.as_ref());
     if let (Some(name), Some(host), Some(state)) = (function, &host, explanation.state) {
         explanation.function = FunctionFinding::of(name, host, state, states);
@@ -70,8 +66,10 @@ pub async fn run(
     if explanation.state == Some(State::Down) {
         explanation.has_token = has_granted_token(&context.mine, id).await;
     }
-    if let Some(grains) = grains {
-        let withheld = host.as_ref().map_or(&[][..], Host::withheld_grains);
+    if let Some(host) = &host
+        && let Some(grains) = host.parse_grains()
+    {
+        let withheld = host.withheld_grains();
         let findings = target.terms().iter().map(|term| examine(term, id, &grains, withheld));
         explanation.terms = findings.collect::<Result<_, _>>().map_err(Failure::usage)?;
         let grains_match = decide(target, id, &explanation.terms)?;

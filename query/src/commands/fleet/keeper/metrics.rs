@@ -67,39 +67,25 @@ impl fmt::Display for Metrics {
             let hosts = sum(&|counts| counts.failing.get(name).copied().unwrap_or(0));
             writeln!(f, "consul_mine_failing_hosts{{function=\"{}\"}} {hosts}", label(name.as_str()))?;
         }
-        gauge(
-            f,
-            "unindexed_hosts",
-            "Live hosts that the grain index does not cover.",
-            sum(&|counts| counts.unindexed),
-        )?;
-        gauge(
-            f,
-            "withholding_hosts",
-            "Live hosts that withhold a grain which others publish.",
-            sum(&|counts| counts.withholding),
-        )?;
         let mut seen = BTreeSet::new();
         let twice: BTreeSet<_> =
             rounds.iter().flat_map(|round| &round.live).filter(|id| !seen.insert(*id)).collect();
-        gauge(
-            f,
-            "duplicate_hosts",
-            "Ids that are live in several of the keeper's datacenters.",
-            twice.len(),
-        )?;
-        gauge(
-            f,
-            "publishing_less_hosts",
-            "Live hosts that stopped publishing something other than kernelparams at an upgrade.",
-            sum(&|counts| counts.publishing_less),
-        )?;
-        gauge(
-            f,
-            "overdue_hosts",
-            "Hosts that a keeper should have forgotten by now.",
-            sum(&|counts| counts.overdue),
-        )
+        let troubles = [
+            ("unindexed_hosts", "Live hosts that the grain index does not cover.", sum(&|own| own.unindexed)),
+            (
+                "withholding_hosts",
+                "Live hosts that withhold a grain which others publish.",
+                sum(&|own| own.withholding),
+            ),
+            ("duplicate_hosts", "Ids that are live in several of the keeper's datacenters.", twice.len()),
+            (
+                "publishing_less_hosts",
+                "Live hosts that stopped publishing something other than kernelparams at an upgrade.",
+                sum(&|own| own.publishing_less),
+            ),
+            ("overdue_hosts", "Hosts that a keeper should have forgotten by now.", sum(&|own| own.overdue)),
+        ];
+        troubles.into_iter().try_for_each(|(name, help, hosts)| gauge(f, name, help, hosts))
     }
 }
 

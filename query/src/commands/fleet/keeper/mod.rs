@@ -7,9 +7,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use consul_mine_cli::{
-    Failure, format_duration, json_line, note, parse_duration, print, printable, unix_time,
-};
+use consul_mine_cli::{Failure, format_duration, json_line, parse_duration, print, printable, unix_time};
 use consul_mine_client::Error;
 use consul_mine_keeper::{Event, Keeper, Now, Rules, StateChange};
 use consul_mine_layout::HostId;
@@ -18,11 +16,11 @@ use consul_mine_target::{Kind, Nodegroups, Target, Test};
 use futures_util::future::select_all;
 use metrics::Metrics;
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::cli::{read_failure, warn};
+use crate::cli::{read_failure, tell, warn};
+use crate::commands::signals::stop_signal;
 
 /// A keeper rests this many times as long as its round took, so that it slows down when Consul does.
 const REST_FACTOR: u32 = 10;
@@ -51,8 +49,7 @@ pub async fn run(mine: &Mine, args: Args, nodegroups: &Nodegroups) -> Result<(),
     let keep = args.keep.map(|text| parse_keep(&text, nodegroups).map(Arc::new)).transpose()?;
     let rules = Rules { forget_after: args.forget_after, keep };
     let mines = mine.each_datacenter().await.map_err(read_failure)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::usage)?;
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::usage)?;
+    let stop = stop_signal()?;
     let metrics = watch::Sender::new(Metrics::new(mines.len()));
     if let Some(address) = &args.listen {
         let listener = server::listen(address).await?;
@@ -65,8 +62,7 @@ pub async fn run(mine: &Mine, args: Args, nodegroups: &Nodegroups) -> Result<(),
     // Each write is one transaction, so a keeper may stop at any moment.
     tokio::select! {
         (ended, ..) = select_all(keepers) => ended,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
+        () = stop => Ok(()),
     }
 }
 
@@ -181,7 +177,7 @@ impl Log<'_> {
     }
 
     fn say(&self, message: impl Display) {
-        note(format_args!("consul-mine: {}{message}", self.place()));
+        tell(format_args!("{}{message}", self.place()));
     }
 
     fn warn(&self, message: impl Display) {

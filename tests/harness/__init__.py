@@ -11,6 +11,7 @@ from harness.process import (
     clean_env,
     free_port,
     holds_for,
+    meanwhile,
     run,
     wait_for,
 )
@@ -32,6 +33,7 @@ __all__ = [
     "free_port",
     "holds_for",
     "host",
+    "meanwhile",
     "run",
     "wait_for",
 ]

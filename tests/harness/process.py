@@ -4,7 +4,10 @@ import os
 import random
 import socket
 import subprocess
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from signal import SIGKILL, SIGTERM
 
@@ -58,6 +61,27 @@ def holds_for(seconds, condition, what=None, every=0.1):
     while time.monotonic() < deadline:
         assert condition(), f"{what or condition} stopped being true"
         time.sleep(every)
+
+
+@contextmanager
+def meanwhile(action, every=0.05):
+    """Repeat `action()` in a thread while the block runs, and give the list of its results.
+
+    An exception ends the repeating, and is raised at the end of the block.
+    """
+    results, is_over = [], threading.Event()
+
+    def repeat():
+        while not is_over.wait(every):
+            results.append(action())
+
+    with ThreadPoolExecutor() as pool:
+        repeating = pool.submit(repeat)
+        try:
+            yield results
+        finally:
+            is_over.set()
+        repeating.result()
 
 
 def run(*command, env=None, timeout=120, **options):

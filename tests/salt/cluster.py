@@ -56,7 +56,6 @@ class Cluster:
     def _master(self):
         (self.folder / "pillar").mkdir()
         (self.folder / "pillar/top.sls").write_text("base: {'web*': [{{ grains.id }}]}")
-        pool = {"default": {"worker_count": 3, "commands": ["*"]}}
         example = yaml.safe_load((STATES / "consul_mine/examples/master.conf").read_text())
         example["reactor"].append({"consul_mine/watch/*": [str(HERE / "states/record_event.sls")]})
         example["engines"][0]["consul_mine"]["restart_delay"] = 0
@@ -68,7 +67,6 @@ class Cluster:
             self.env,
             **self.ports,
             **example,
-            **({"worker_threads": 3} if self.version == "3006" else {"worker_pools": pool}),
             interface="127.0.0.1",
             auto_accept=True,
             ext_pillar=[{"consul_mine": {}}],

@@ -41,14 +41,12 @@ class MovingFleet:
         self.daemons, self._client = {}, None
 
     def _master(self, version):
-        pool = {"default": {"worker_count": 3, "commands": ["*"]}}
         return Role(
             version,
             self.folder / "master",
             "master",
             self.env,
             **self._ports,
-            **({"worker_threads": 3} if version == "3006" else {"worker_pools": pool}),
             user=self._user,
             interface="127.0.0.1",
             auto_accept=True,

@@ -17,6 +17,10 @@ ADDRESSES = {"web1": ["127.0.0.11"], "web2": ["127.0.0.12"]}
 QUICK_START = {"enable_fqdns_grains": False, "disable_modules": ["ansiblegate", "idem", "npm"]}
 # A minion of Salt 3008 checks its whole key for each request.
 KEY_BITS = {"master": 2048, "minion": 1024}
+FEW_WORKERS = {
+    "3006": {"worker_threads": 3},
+    "3008": {"worker_pools": {"default": {"worker_count": 3, "commands": ["*"]}}},
+}
 # For slsutil.renderer. sys.list_modules would load every module there is.
 HAS_EXTENSION = {
     "string": json.dumps("{{ ('consul_mine.get' in salt) | json }}"),
@@ -80,6 +84,8 @@ class Role:
         self.bin, self.folder, self.kind, self.env = TOOLS / f"salt{version}" / "bin", folder, kind, env
         (folder / f"{kind}.d").mkdir(parents=True)
         common = {"root_dir": str(folder), "sock_dir": "s", "user": getpass.getuser()}
+        if kind == "master":
+            common |= FEW_WORKERS[version]
         (folder / kind).write_text(json.dumps({**common, **QUICK_START, "keysize": KEY_BITS[kind], **config}))
 
     def run(self, program, *words, env=None):

@@ -41,13 +41,11 @@ class Site:
         self.port = free_port()
         (folder / "pillar").mkdir()
         (folder / "pillar/top.sls").write_text("base: {'*': [{{ grains.id }}]}")
-        pool = {"default": {"worker_count": 3, "commands": ["*"]}}
         master = Role(
             version,
             folder / "master",
             "master",
             store.env(),
-            **({"worker_threads": 3} if version == "3006" else {"worker_pools": pool}),
             interface="127.0.0.1",
             publish_port=free_port(),
             ret_port=self.port,

@@ -47,13 +47,12 @@ class Site:
         (folder / "files").mkdir()
         for name, text in files.items():
             (folder / "files" / name).write_text(text)
-        port, pool = free_port(), {"default": {"worker_count": 3, "commands": ["*"]}}
+        port = free_port()
         self.master = Role(
             version,
             folder / "m",
             "master",
             env,
-            **({"worker_threads": 3} if version == "3006" else {"worker_pools": pool}),
             interface="127.0.0.1",
             publish_port=free_port(),
             ret_port=port,

@@ -3,12 +3,10 @@
 import re
 import shutil
 import stat
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from threading import Event
 
-from harness import wait_for
+from harness import meanwhile, wait_for
 from harness.agents import descendants, status
 
 from .minion_host import SYNCED_GRAINS, grain_module
@@ -88,24 +86,13 @@ def plant(host):
     )
 
 
-@contextmanager
 def command_lines():
-    """Gathers what `ps` shows of this test's processes while the block runs."""
-    seen, done = set(), Event()
-
-    def gather():
-        while not done.wait(0.05):
-            for pid in descendants("self"):
-                with suppress(OSError):
-                    seen.add(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " "))
-
-    with ThreadPoolExecutor() as pool:
-        gathering = pool.submit(gather)
-        try:
-            yield seen
-        finally:
-            done.set()
-        gathering.result()
+    """What `ps` shows of this test's processes."""
+    lines = set()
+    for pid in descendants("self"):
+        with suppress(OSError):
+            lines.add(Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " "))
+    return lines
 
 
 def test_no_secret_reaches_a_key_a_value_a_log_or_the_process_list(host):
@@ -114,7 +101,7 @@ def test_no_secret_reaches_a_key_a_value_a_log_or_the_process_list(host):
         return [host.entries(), [(done.stdout, done.stderr) for done in said]]
 
     plant(host)
-    with command_lines() as processes:
+    with meanwhile(command_lines) as listings:
         host.store.start(host.agent)
         host.wait_for_problem("quiet has been failing")
         wait_for(lambda: host.get("*", "digest"), PATIENCE, every=0.25)
@@ -132,6 +119,7 @@ def test_no_secret_reaches_a_key_a_value_a_log_or_the_process_list(host):
         shown += all_that_shows()
 
     logs = [file.read_text() for file in (host.minion.folder / "var/log").rglob("*") if file.is_file()]
+    processes = set().union(*listings)
     everything = repr([shown, processes, logs, host.agent.log, host.agent.out])
     assert re.findall(rf".{{0,80}}(?:{secret('')}\w+|{host.store.consul.token})", everything) == []
     assert any("salt-call" in line and "consul_mine_relay" in line for line in processes)

@@ -2,20 +2,14 @@
 
 import json
 import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
-from harness import wait_for
+from harness import meanwhile, wait_for
+from harness.agents import status
 
 from .balancer import Balancer
 from .rig import ADDRESSES, PATIENCE, answer, failure, outcomes
-
-
-def status(agent):
-    return json.loads(agent.ask("status", "--out=json").stdout)
 
 
 def high(*states):
@@ -74,24 +68,6 @@ def balancer(cluster, tmp_path):
         wait_for(lambda: cluster.mine.get("*", "addresses") == ADDRESSES, PATIENCE)
 
 
-@contextmanager
-def steady_requests(balancer):
-    """Gives the list of the addresses that answered. One request that fails, fails the block."""
-    stop, served = threading.Event(), []
-
-    def send():
-        while not stop.wait(0.05):
-            served.append(balancer.request())
-
-    with ThreadPoolExecutor() as pool:
-        sending = pool.submit(send)
-        try:
-            yield served
-        finally:
-            stop.set()
-        sending.result()
-
-
 def rolling_restart(cluster, restart, **more):
     balancers = {"tgt": "web1", "sls": "consul_mine.examples.haproxy"}
     settings = {"fun": "addresses", "restart": restart, "balancer": balancers, "pause": 2, **more}
@@ -104,7 +80,7 @@ def test_a_rolling_restart_fails_no_request_and_stops_at_the_first_failure(clust
     # The command returns at once, and the server comes back later, as with a real restart.
     broken, restarted = balancer.broken("$MINION"), tmp_path / "restarted"
     break_it = f"echo $MINION >>{restarted}; touch {broken}"
-    with steady_requests(balancer) as served:
+    with meanwhile(balancer.request) as served:
         answer(rolling_restart(cluster, f"{break_it}; (sleep 3; rm {broken}) >/dev/null 2>&1 &"))
         assert restarted.read_text().split() == ["web1", "web2"]
         assert cluster.mine.get("*", "addresses") == ADDRESSES

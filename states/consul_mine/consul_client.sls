@@ -11,9 +11,3 @@ consul-mine-consul-client:
         - leave_on_terminate = false
         - skip_leave_on_interrupt = true
     - mode: "0644"
-
-consul-mine-consul-client-former-name:
-  file.absent:
-    - name: {{ (folder ~ "/consul-mine.hcl") | json }}
-    - require:
-        - file: consul-mine-consul-client

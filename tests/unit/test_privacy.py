@@ -143,13 +143,13 @@ def macros():
 
 @pytest.mark.parametrize(("setting", "name", "kept"), MASTER_ONLY)
 def test_python_and_jinja_read_master_only_alike(make_node, macros, setting, name, kept):
-    globs = privacy.master_only(make_node(consul_mine={"master_only": setting}))
+    globs = make_node(consul_mine={"master_only": setting}).names("consul_mine:master_only")
     assert (privacy.is_listed(name, globs), bool(macros.is_master_only(name, setting))) == (kept, kept)
 
 
 @pytest.mark.parametrize("setting", [True, {"a": 1}, [["a"]], [None]])
 def test_both_refuse_another_shape(make_node, macros, setting):
     with pytest.raises(MineError, match="give a name, or a list of names"):
-        privacy.master_only(make_node(consul_mine={"master_only": setting}))
+        make_node(consul_mine={"master_only": setting}).names("consul_mine:master_only")
     with pytest.raises(MineError, match="give a name, or a list of names"):
         macros.is_master_only("a", setting)

@@ -50,6 +50,10 @@ class Node:
     def is_masterless(self) -> bool:
         return not self.is_master and self.opts["file_client"] == "local"
 
+    @property
+    def has_broken_pillar(self) -> bool:
+        return "_errors" in self.pillar
+
     @cached_property
     def is_without_its_master(self) -> bool:
         """True under `salt-call --local` on a minion that has a master, whose pillar is then unknown."""
@@ -80,6 +84,10 @@ class Node:
         # be able to point the master, with the master's token, at an address of its own.
         return self.functions["config.get"](key, None, omit_grains=self.is_master, omit_pillar=self.is_master)
 
+    def names(self, key: str) -> list[str]:
+        """An option that lists names."""
+        return options.names(key, self.option(key))
+
     def render_pillar(self, clean_cache: bool = False) -> Mapping[str, Any]:
         """Renders this minion's pillar anew. `clean_cache` also passes over the master's cache of it."""
         renderer = salt.pillar.get_pillar(
@@ -97,7 +105,7 @@ class Node:
     def mode(self) -> Mode:
         name = self.option("consul_mine:mode")
         if name is None:
-            if "_errors" in self.pillar:
+            if self.has_broken_pillar:
                 log.warning("Pillar failed to render, so a consul_mine:mode in it is not in force")
             return Mode.STOCK
         try:

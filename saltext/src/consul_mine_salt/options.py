@@ -20,7 +20,9 @@ KNOWN = (
     # Reading.
     *("agentless", "allow_partial", "datacenter", "include_down", "live_only"),
     # The master.
-    *("acl_token", "nodes"),
+    "acl_token",
+    # Ignored. It is known so that a master whose config has it can be upgraded.
+    "nodes",
     # What the external pillar tells a minion.
     "from_master",
     # The formula.

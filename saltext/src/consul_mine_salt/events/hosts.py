@@ -14,13 +14,13 @@ from typing import Any
 import salt.utils.event
 
 from consul_mine_salt.master import files, presence
+from consul_mine_salt.master.presence import WITH_AN_AGENT
 from consul_mine_salt.node import Node
 
 # A line of `consul-mine keeper --events`.
 Change = dict[str, Any]
 
 _FORGOTTEN = "forgotten"
-_LIVE = ("up", "drained", "unready")
 _AWAY = ("down", "stopped")
 # The master's bus keeps nothing for a reactor that is not listening yet.
 _SECONDS_FOR_THE_REACTOR = 15
@@ -50,7 +50,8 @@ class Announced:
         for change in _with_previous_states(changes):
             host, state = change["id"], change["state"]
             # A host that has moved to another datacenter leaves copies behind, which go later.
-            is_old_copy = state == _FORGOTTEN and change["previous"] in _AWAY and states.get(host) in _LIVE
+            has_agent = states.get(host) in WITH_AN_AGENT
+            is_old_copy = state == _FORGOTTEN and change["previous"] in _AWAY and has_agent
             if is_old_copy or states.get(host, _FORGOTTEN) == state:
                 continue
             send({**change, "previous": states.get(host)}, tag(host, state))
@@ -63,7 +64,7 @@ class Announced:
 def _with_previous_states(changes: Iterable[Change]) -> Iterator[Change]:
     """A keeper is silent on the live hosts that it finds at its start, so their states may be unfired."""
     for change in changes:
-        if change.get("previous") in _LIVE:
+        if change.get("previous") in WITH_AN_AGENT:
             yield {**change, "state": change["previous"], "since": None, "lasted": None, "reason": None}
         yield change
 

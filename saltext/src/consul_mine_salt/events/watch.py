@@ -16,7 +16,6 @@ from consul_mine_salt import programs, stock
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.events import changes
 from consul_mine_salt.node import Node
-from consul_mine_salt.options import boolean
 from consul_mine_salt.publishing import token
 from consul_mine_salt.reading import query
 from consul_mine_salt.reading.question import Question, Scope
@@ -24,8 +23,8 @@ from consul_mine_salt.reading.question import Question, Scope
 log = logging.getLogger(__name__)
 
 _FLAGS = {"min_hosts": "--min-hosts", "settle": "--settle", "grace": "--grace"}
-_SCOPE = ("strict", "datacenter", "allow_partial", "skip_empty")
-_KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, "include_down", *_SCOPE)
+_SCOPE = ("include_down", "strict", "datacenter", "allow_partial", "skip_empty")
+_KEYS = ("tgt", "fun", "tgt_type", *_FLAGS, *_SCOPE)
 _FIRST_RETRY, _LAST_RETRY = 1, 60
 
 
@@ -39,7 +38,6 @@ class Watch:
             raise MineError(f"the watch {name} has the unknown key {unknown[0]}; use {', '.join(_KEYS)}")
         self.name = name
         scope = Scope.of(node, **{key: settings.get(key) for key in _SCOPE})
-        scope = replace(scope, include_down=boolean("include_down", settings.get("include_down")))
         question = Question.parse(settings["tgt"], settings["fun"], settings.get("tgt_type"))
         self._question = replace(question, scope=scope)
         self._flags = [f"{flag}={settings[key]}" for key, flag in _FLAGS.items() if key in settings]

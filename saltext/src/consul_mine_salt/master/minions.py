@@ -14,9 +14,9 @@ import salt.utils.master
 import salt.utils.minions
 from salt.exceptions import SaltException
 
-from consul_mine_salt import options
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.node import Node
+from consul_mine_salt.reading import agentless
 
 _TARGETS_OF_IDS = ("glob", "pcre", "list")
 _FIRST_RETRY, _LAST_RETRY = 5, 3600
@@ -78,9 +78,17 @@ def matching(node: Node, tgt: object, tgt_type: str, greedy: bool = True) -> lis
     return sorted(accepted(node).intersection(matched))
 
 
+def with_agents(node: Node) -> set[str]:
+    """The accepted minions, less those that the master's config calls agentless."""
+    ids = accepted(node)
+    if target := agentless.target(node):
+        return ids.difference(matching(node, target, "compound_pillar_exact", greedy=False))
+    return ids
+
+
 def datacenter_flags(node: Node) -> list[str]:
     """Tells a program where this master's minions are, if the master's config says."""
-    names = options.names("consul_mine:datacenter", node.option("consul_mine:datacenter"))
+    names = node.names("consul_mine:datacenter")
     return [f"--datacenter={','.join(names)}"] if names else []
 
 

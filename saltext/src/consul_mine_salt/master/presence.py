@@ -18,10 +18,10 @@ WITH_AN_AGENT = ("up", "drained", "unready")
 
 def of_target(node: Node, tgt: object, tgt_type: str) -> dict[str, dict[str, Any]]:
     try:
-        return _ask(node, tgt, tgt_type)
+        return report(node, tgt, tgt_type, form="json")
     except NeedsMaster:
         matched = set(minions.matching(node, tgt, tgt_type, greedy=False))
-    return {host: presence for host, presence in _ask(node, "*", "glob").items() if host in matched}
+    return {host: presence for host, presence in report(node, form="json").items() if host in matched}
 
 
 def running(node: Node, tgt: object, tgt_type: str) -> list[str]:
@@ -30,21 +30,15 @@ def running(node: Node, tgt: object, tgt_type: str) -> list[str]:
 
 
 def report(
-    node: Node, tgt: object = "*", tgt_type: str = "glob", env: Mapping[str, str] | None = None
+    node: Node,
+    tgt: object = "*",
+    tgt_type: str = "glob",
+    env: Mapping[str, str] | None = None,
+    form: str = "report",
 ) -> dict[str, dict[str, Any]]:
-    """With each host's functions too, for a target that needs no master."""
-    return _ask(node, tgt, tgt_type, "report", env)
-
-
-def _ask(
-    node: Node, tgt: object, tgt_type: str, form: str = "json", env: Mapping[str, str] | None = None
-) -> dict[str, dict[str, Any]]:
+    """For a target that needs no master. The default form has each host's functions too."""
     question = Question(*parse_target(tgt, tgt_type), functions=[])
-    flags = ["--min-hosts=0", f"--out={form}", *scope(node).flags()]
+    flags = ["--min-hosts=0", f"--out={form}", *Scope.of(node).flags()]
     with query.target_arguments(question, stock.nodegroups(node, question)) as target:
         text = programs.run(node, programs.QUERY, "presence", [*flags, *target], question.target_text, env)
     return dict(json.loads(text))
-
-
-def scope(node: Node) -> Scope:
-    return Scope.of(node, strict=None, datacenter=None, allow_partial=None, skip_empty=None)

@@ -12,7 +12,7 @@ from consul_mine_salt import options, programs
 from consul_mine_salt.errors import MineError, NeedsMaster, ProgramFailed
 from consul_mine_salt.master import minions, presence
 from consul_mine_salt.node import Node
-from consul_mine_salt.reading.question import Question
+from consul_mine_salt.reading.question import Question, Scope
 
 _ASK_AGAIN_AFTER = 1.0
 
@@ -73,7 +73,7 @@ def _published(
 ) -> tuple[dict[str, dict[str, Any]], dict[str, set[str]]]:
     if not ids:
         return {}, {}
-    flags = ["--out=report", "--min-hosts=0", *presence.scope(node).flags(), "--tgt-type=list"]
+    flags = ["--out=report", "--min-hosts=0", *Scope.of(node).flags(), "--tgt-type=list"]
     words = [*flags, "--", "-", ",".join(functions)]
     answer = json.loads(programs.run(node, programs.QUERY, "get", words, "\n".join(ids), quiet=True))
     holders = {f: {*answer["values"].get(f, ()), *answer["restricted"].get(f, ())} for f in functions}

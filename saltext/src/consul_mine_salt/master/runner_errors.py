@@ -40,17 +40,6 @@ def one_message(context: MutableMapping[str, Any]) -> Iterator[None]:
         raise (_Uncatchable if _caller_would_get_text() else _Plain)(str(error)) from error
 
 
-@contextmanager
-def failing_the_caller(context: MutableMapping[str, Any]) -> Iterator[None]:
-    try:
-        with retcode_on_failure(context):
-            yield
-    except MineError as error:
-        if _caller_would_get_text():
-            raise _Uncatchable(str(error)) from error
-        raise
-
-
 def _caller_would_get_text() -> bool:
     for frame, _ in traceback.walk_stack(sys._getframe()):
         if frame.f_code.co_name == "runner" and frame.f_globals["__name__"].endswith(".saltutil"):

@@ -89,6 +89,10 @@ def configure(config_dir: Path, mode: str | None, test: bool) -> dict[str, Any]:
     return changes
 
 
+def has_pillar(opts: Mapping[str, Any]) -> bool:
+    return _has(opts.get("ext_pillar"), _ENTRIES["ext_pillar"])
+
+
 def problems(node: Node) -> list[str]:
     """What keeps this master from doing its part, each with its fix."""
     found = [f"The master's config lacks `{entry}`: {_APPLY}." for entry in _missing(node.opts)]
@@ -111,7 +115,7 @@ class EngineStatus:
     """What a running engine tells `problems`. Its lock on the file goes when it dies."""
 
     def __init__(self, node: Node) -> None:
-        self._has_pillar = _has(node.opts.get("ext_pillar"), _ENTRIES["ext_pillar"])
+        self._has_pillar = has_pillar(node.opts)
         self._file = _status_file(node).open("w", encoding="utf-8")
         self._text = ""
         fcntl.flock(self._file, fcntl.LOCK_SH)

@@ -7,7 +7,7 @@ from typing import Any
 
 from salt.utils.mine import MINE_ITEM_ACL_ID
 
-from consul_mine_salt.master import minions
+from consul_mine_salt.master import minions, setup
 from consul_mine_salt.moving import survey
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing.values import plain
@@ -40,7 +40,7 @@ def differences(node: Node, tgt: object, fun: object, tgt_type: str) -> dict[str
 
 
 def _acl_warnings(master_opts: Mapping[str, Any]) -> list[str]:
-    if "mine_get" not in master_opts or any("consul_mine" in entry for entry in master_opts["ext_pillar"]):
+    if "mine_get" not in master_opts or setup.has_pillar(master_opts):
         return []
     return ["The master's mine_get ACL does not apply to Consul until consul_mine.master has been applied."]
 

@@ -30,15 +30,13 @@ Mines = Mapping[str, Mapping[str, Any]]
 _OUTCOMES = ("copied", "marked", "not_listed")
 
 
-def on_master(node: Node, tgt: object, tgt_type: str, names: Sequence[str], test: bool) -> dict[str, Any]:
+def on_master(node: Node, tgt: object, tgt_type: str, names: list[str], test: bool) -> dict[str, Any]:
     mines = minions.cached_mines(node, tgt, tgt_type)
     if not mines:
         raise MineError(f"no minion matches {tgt!r}")
-    target = agentless.target(node)
-    without_agent = minions.matching(node, target, "compound_pillar_exact", greedy=False) if target else []
-    job = {"plan": plan(mines, privacy.master_only(node), from_master.open_to_all(node.opts))}
-    returns = minions.ask(node, list(mines), "list", "consul_mine.copy", **job, names=list(names), test=test)
-    return summary(mines, returns, set(without_agent), names, test)
+    job = plan(mines, node.names("consul_mine:master_only"), from_master.open_to_all(node.opts))
+    returns = minions.ask(node, list(mines), "list", "consul_mine.copy", plan=job, names=names, test=test)
+    return summary(mines, returns, mines.keys() - minions.with_agents(node), names, test)
 
 
 def plan(mines: Mines, master_only: Collection[str], open_to_all: Sequence[str] | None) -> Plan:
@@ -103,7 +101,7 @@ def on_minion(node: Node, plan: Plan, names: Collection[str], test: bool) -> dic
     """`names` are those to copy although no `mine_functions` defines them."""
     if agentless.is_this_minion(node):
         return {}
-    if "_errors" in node.pillar:
+    if node.has_broken_pillar:
         raise MineError("pillar failed to render, so mine_functions and master_only are not known")
     own = next(group for group in plan if node.id in group["hosts"])
     in_salt = [*own["values"], *own["markers"]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import Any
 
-from consul_mine_salt import options, programs
+from consul_mine_salt import programs
 from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.moving.fleet import Asked, Reader
 from consul_mine_salt.node import Node
@@ -27,11 +27,10 @@ def reader(node: Node) -> Reader:
             return Asked(call, True, "certificates")
         return Asked(call, bool(decision.include_down), decision.by)
 
-    public_grains = "consul_mine:public_grains"
     return Reader(
         mode=node.mode.value,
         agentless=agentless.target(node),
-        public_grains=options.names(public_grains, node.option(public_grains)),
+        public_grains=node.names("consul_mine:public_grains"),
         calls=[asked(call) for call in calls],
         overflowed=record.overflowed,
         rules={str(rule): any(map(rule.covers, calls)) for rule in (*rules.include_down, *rules.live_only)},
@@ -40,7 +39,7 @@ def reader(node: Node) -> Reader:
 
 def minion(node: Node, probe: bool) -> dict[str, Any]:
     """With `probe`, `error` says why it cannot read Consul or reach its agent."""
-    if "_errors" in node.pillar:
+    if node.has_broken_pillar:
         raise MineError("pillar failed to render, so its options and mine_functions are not known")
     defined = definitions.configured(node)
     return {

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
+from consul_mine_salt.master.presence import WITH_AN_AGENT
 from consul_mine_salt.reading.calls import Call
 
 MASTER = "the master"
@@ -67,7 +68,7 @@ class Published:
 
     @property
     def has_agent(self) -> bool:
-        return self.state in ("up", "drained", "unready")
+        return self.state in WITH_AN_AGENT
 
 
 @dataclass(frozen=True)

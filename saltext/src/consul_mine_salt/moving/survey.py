@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -22,13 +22,13 @@ _NAMES_AT_ONCE = 100
 _LONGEST_NAME = 255
 
 
-def fleet(node: Node, tgt: object = "*", tgt_type: str = "glob") -> Fleet:
+def fleet(node: Node, tgt: object, tgt_type: str) -> Fleet:
     # A verdict on some of the datacenters would be no verdict.
     scope = Scope.of(node, allow_partial=False)
     # First, so that a master which cannot read Consul does not wait for the minions to say so.
     presence = _query(node, "presence", "--out=report", *scope.flags())
     accepted = minions.accepted(node)
-    switching = set(minions.matching(node, *parse_target(tgt, tgt_type), greedy=True))
+    switching = set(minions.matching(node, *parse_target(tgt, tgt_type)))
     mines = minions.cached_mines(node, "*", "glob")
     grains = minions.cached_grains(node, "*", "glob")
     replies = ask(node, switching, probe=True)
@@ -36,7 +36,8 @@ def fleet(node: Node, tgt: object = "*", tgt_type: str = "glob") -> Fleet:
     master = describe.reader(node)
     readers = [reply.reader for reply in replies.values() if reply.reader]
     is_whole = switching == accepted
-    matched = targeted(node, (a.call for r in [*readers, *[master] * is_whole] for a in r.calls))
+    askers = [*readers, master] if is_whole else readers
+    matched = _targeted(node, {asked.call for reader in askers for asked in reader.calls})
     sources = {host for call, hosts in matched.items() for host in hosts if call.fun in mines.get(host, ())}
     replies.update(ask(node, sources - switching, probe=False))
     ids = sorted(switching | sources)
@@ -70,11 +71,10 @@ def ask(node: Node, ids: Collection[str], probe: bool) -> dict[str, Reply]:
     return {host: _reply(returned) for host, returned in returns.items()}
 
 
-def targeted(node: Node, calls: Iterable[Call]) -> dict[Call, set[str]]:
+def _targeted(node: Node, calls: set[Call]) -> dict[Call, set[str]]:
     """The minions that each call's target matches. Each distinct target is matched once."""
-    distinct = set(calls)
-    hosts = {target: matching(node, *target) for target in {(call.tgt, call.tgt_type) for call in distinct}}
-    return {call: hosts[call.tgt, call.tgt_type] for call in distinct}
+    hosts = {target: matching(node, *target) for target in {(call.tgt, call.tgt_type) for call in calls}}
+    return {call: hosts[call.tgt, call.tgt_type] for call in calls}
 
 
 def matching(node: Node, tgt: str, tgt_type: str) -> set[str]:

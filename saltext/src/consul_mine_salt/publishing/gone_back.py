@@ -35,7 +35,7 @@ def follow(node: Node, function: str, *arguments: object) -> None:
     if node.is_master or node.is_masterless or not has_consul_had_the_mine(node):
         return
     # The mode may be in that pillar, and the minion in stock mode only for now.
-    if function == "update" and "_errors" in node.pillar:
+    if function == "update" and node.has_broken_pillar:
         return
     try:
         delivery.deliver(node, _change(node, function, *arguments), delivery.BRIEF_WAIT)

@@ -44,7 +44,7 @@ class MinionReport:
             "clear": bool(clear),
             "functions": self.functions,
         }
-        if not node.is_without_its_master and "_errors" not in node.pillar:
+        if not node.is_without_its_master and not node.has_broken_pillar:
             self.document.update(_settings(node))
 
     def can_hand_over(self, entry: Entry) -> bool:
@@ -113,7 +113,7 @@ def _settings(node: Node) -> dict[str, Any]:
     if (remember := node.option("consul_mine:remember")) is not None:
         settings["remember"] = options.boolean("consul_mine:remember", remember)
     for key in ("master_only", "public_grains"):
-        settings[key] = options.names(f"consul_mine:{key}", node.option(f"consul_mine:{key}"))
+        settings[key] = node.names(f"consul_mine:{key}")
     return settings
 
 

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from consul_mine_salt import options
 from consul_mine_salt.node import Node
 from consul_mine_salt.publishing import definitions, from_master, token
 from consul_mine_salt.publishing.entry import Entry
@@ -35,10 +34,6 @@ _SHORTEST_TOKEN = 8
 
 def looks_secret(name: str) -> bool:
     return bool(_FILTERED_NAME.search(name) or _OTHER_SECRET_NAME.search(name))
-
-
-def master_only(node: Node) -> list[str]:
-    return options.names("consul_mine:master_only", node.option("consul_mine:master_only"))
 
 
 def is_listed(name: str, globs: Collection[str]) -> bool:
@@ -70,12 +65,12 @@ class Privacy:
             Entry.from_definition(*item) for layer in definitions.layers(node) for item in layer.items()
         ]
         return cls(
-            master_only(node),
+            node.names("consul_mine:master_only"),
             {entry.name for entry in entries},
             {entry.name for entry in entries if entry.allow_tgt},
             node.option("consul_mine:from_master:open_to_all"),
             _own_tokens(node),
-            "_errors" in node.pillar,
+            node.has_broken_pillar,
         )
 
     def why_kept(self, entry: Entry) -> str | None:

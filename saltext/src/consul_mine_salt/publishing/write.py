@@ -94,7 +94,7 @@ class Writer:
         """Takes all of the minion's `mine_functions`."""
         self._refuse_on_master()
         unknown = "so mine_functions is not known; Consul was left as it was"
-        if "_errors" in self.node.pillar:
+        if self.node.has_broken_pillar:
             raise MineError(f"pillar failed to render, {unknown}")
         if self.node.is_without_its_master:
             raise MineError(f"salt-call --local lacks the master's pillar, {unknown}")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 
 from consul_mine_salt import programs, stock
 from consul_mine_salt.node import Node
-from consul_mine_salt.reading.question import ByFunction, Question, Scope, parse_target
+from consul_mine_salt.reading import query
+from consul_mine_salt.reading.question import ByFunction, Question, parse_target
 
 _OPTION = "consul_mine:agentless"
 
@@ -40,8 +40,9 @@ def values(node: Node, question: Question) -> ByFunction:
         return {}
     answer = stock.ask_master(node, question, reason)
     wanted = agentless & _hosts(answer)
-    # Otherwise a target that is too wide would bring dead and evicted hosts back.
-    wanted -= _known_to_consul(node, wanted, question.scope)
+    if wanted:
+        # Otherwise a target that is too wide would bring dead and evicted hosts back.
+        wanted -= query.presence(node, sorted(wanted), question.scope).keys()
     return {
         f: {host: value for host, value in hosts.items() if host in wanted} for f, hosts in answer.items()
     }
@@ -49,11 +50,3 @@ def values(node: Node, question: Question) -> ByFunction:
 
 def _hosts(answer: ByFunction) -> set[str]:
     return {host for hosts in answer.values() for host in hosts}
-
-
-def _known_to_consul(node: Node, ids: set[str], scope: Scope) -> set[str]:
-    if not ids:
-        return set()
-    arguments = ["--out=json", "--min-hosts=0", *scope.datacenter_flags(), "--tgt-type=list", "--", "-"]
-    listing = programs.run(node, programs.QUERY, "presence", arguments, "\n".join(sorted(ids)), quiet=True)
-    return set(json.loads(listing))

@@ -34,7 +34,9 @@ class Answer:
 
 def fetch(node: Node, question: Question, exclude_minion: bool = False) -> dict[str, Answer]:
     """One run of the program. The master is asked only about what the report leaves open."""
-    report = _report(node, question)
+    report = query.report(node, question)
+    if report.other_datacenters and not node.is_masterless:
+        _refuse_minions_elsewhere(node, question, report)
     hosts = _matching_hosts(node, question, report)
     left_out = {node.id} if exclude_minion else set()
     open_hosts = {f: (_open_hosts(node, report, f) & hosts[f]) - left_out for f in question.functions}
@@ -70,13 +72,6 @@ def explain_if_short(node: Node, question: Question, function: str, answer: Answ
             "mine.get: no matching host has the mine function %s. `consul-mine functions` lists the names",
             function,
         )
-
-
-def _report(node: Node, question: Question) -> query.Report:
-    report = query.report(node, question)
-    if report.other_datacenters and not node.is_masterless:
-        _refuse_minions_elsewhere(node, question, report)
-    return report
 
 
 def _refuse_minions_elsewhere(node: Node, question: Question, local: query.Report) -> None:

@@ -58,18 +58,16 @@ def live_hosts(node: Node) -> set[str]:
     return set(json.loads(run(node, QUERY, "hosts", ["--min-hosts=0"])))
 
 
+def presence(node: Node, ids: Iterable[str], scope: Scope) -> dict[str, dict[str, Any]]:
+    """Of those hosts that Consul knows, whether or not they are up."""
+    words = ["--out=report", "--min-hosts=0", *scope.datacenter_flags(), "--tgt-type=list", "--", "-"]
+    return dict(json.loads(run(node, QUERY, "presence", words, "\n".join(ids), quiet=True)))
+
+
 def route_addresses(node: Node, ids: Iterable[str]) -> dict[str, str]:
-    """Of those hosts that have a default route, whether or not they are up."""
-    words = [
-        "--out=report",
-        "--min-hosts=0",
-        *Scope.of(node).datacenter_flags(),
-        "--tgt-type=list",
-        "--",
-        "-",
-    ]
-    found = json.loads(run(node, QUERY, "presence", words, "\n".join(ids), quiet=True))
-    return {host: report["address"] for host, report in found.items() if report["address"]}
+    """Of those hosts that have a default route."""
+    hosts = presence(node, ids, Scope.of(node))
+    return {host: facts["address"] for host, facts in hosts.items() if facts["address"]}
 
 
 @contextmanager

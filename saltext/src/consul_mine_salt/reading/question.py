@@ -40,6 +40,7 @@ class Scope:
         allow_partial: object = None,
         skip_empty: object = None,
         stale: object = None,
+        include_down: object = None,
     ) -> Scope:
         """A call's arguments, over the options of the same names."""
         if datacenter is None:
@@ -47,6 +48,7 @@ class Scope:
         if allow_partial is None:
             allow_partial = node.option("consul_mine:allow_partial")
         return cls(
+            include_down=options.boolean("include_down", include_down),
             skip_empty=options.boolean("skip_empty", skip_empty),
             strict=options.boolean("strict", strict),
             datacenters=tuple(options.names("datacenter", datacenter)),

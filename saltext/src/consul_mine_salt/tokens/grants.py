@@ -14,7 +14,6 @@ from consul_mine_salt import options, programs
 from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.master import minions
 from consul_mine_salt.node import Node
-from consul_mine_salt.reading import agentless
 from consul_mine_salt.tokens import needs
 from consul_mine_salt.tokens.store import TokenStore
 
@@ -44,6 +43,7 @@ def grant(
     test = options.boolean("test", test)
     if rotate and retire:
         raise MineError("rotate first, let the minions take their new tokens, and only then retire")
+    # Fails before any minion is asked.
     _acl_environment(node)
     targeted = _targeted(node, tgt, tgt_type)
     replies = ask_for_needs(node, targeted)
@@ -130,14 +130,6 @@ def listing(node: Node) -> ByMinion:
     return _run(node, "grant", ["--list"])
 
 
-def with_agents(node: Node) -> set[str]:
-    """The accepted minions, less those that the master's config calls agentless."""
-    accepted = minions.accepted(node)
-    if target := agentless.target(node):
-        return accepted.difference(minions.matching(node, target, "compound_pillar_exact", greedy=False))
-    return accepted
-
-
 def ask_for_needs(node: Node, ids: list[str]) -> ByMinion:
     """A minion that is down, or lacks the extension, has no reply."""
     returns = minions.ask(node, ids, "list", "consul_mine.needs")
@@ -211,7 +203,7 @@ def _targeted(node: Node, tgt: object, tgt_type: str) -> list[str]:
     matched = minions.matching(node, str(tgt) if isinstance(tgt, int) else tgt, tgt_type, greedy=False)
     if tgt_type == "list" and (unknown := set(options.names("the target", tgt)).difference(matched)):
         raise MineError(f"the master has accepted no key of {', '.join(sorted(unknown))}")
-    targeted = sorted(with_agents(node).intersection(matched))
+    targeted = sorted(minions.with_agents(node).intersection(matched))
     if not targeted:
         raise MineError(f"no minion matches {tgt!r}")
     return targeted

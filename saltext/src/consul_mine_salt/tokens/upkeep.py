@@ -49,7 +49,7 @@ class Upkeep:
         if keys == self._keys and time.monotonic() < self._next_listing:
             return
         self._keys, self._next_listing = keys, time.monotonic() + _SECONDS_BETWEEN_LISTINGS
-        with_agents = grants.with_agents(self._node)
+        with_agents = minions.with_agents(self._node)
         # Under the lock, so that a token which `grant` has just stored is in the listing.
         with self._store.granted() as granted:
             gone, due = granted.compare(grants.listing(self._node), with_agents)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from consul_mine_salt import options
-from consul_mine_salt.errors import retcode_on_failure
 from consul_mine_salt.master import evictions, minions
 from consul_mine_salt.master import presence as host_presence
 from consul_mine_salt.master.require import require as require_published
-from consul_mine_salt.master.runner_errors import failing_the_caller, one_message
+from consul_mine_salt.master.runner_errors import one_message
 from consul_mine_salt.moving import copying, survey, verdict
 from consul_mine_salt.moving.compare import differences
 from consul_mine_salt.moving.readers import list_readers
@@ -48,7 +47,7 @@ def get(
 
         salt-run consul_mine.get role:web network.ip_addrs grain min_hosts=2
     """
-    with failing_the_caller(__context__):
+    with one_message(__context__):
         return read.get(
             _node(),
             tgt,
@@ -75,7 +74,7 @@ def update(
 
         salt-run consul_mine.update 'web*'
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         return minions.update(
             _node(), "consul_mine.update", tgt, tgt_type, clear=clear, mine_functions=mine_functions
         )
@@ -232,7 +231,7 @@ def copy(
 
         salt-run consul_mine.copy names=ca_cert test=True
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         listed, test = options.names("names", names), options.boolean("test", test)
         result = copying.on_master(_node(), *parse_target(tgt, tgt_type), listed, test)
     return result if copying.is_complete(result) else _failing(result)
@@ -254,5 +253,5 @@ def compare(tgt: object = "*", fun: object = None, tgt_type: str = "glob") -> di
         salt-run consul_mine.compare
         salt-run consul_mine.compare 'web*' network.ip_addrs
     """
-    with retcode_on_failure(__context__):
+    with one_message(__context__):
         return differences(_node(), tgt, fun, tgt_type)

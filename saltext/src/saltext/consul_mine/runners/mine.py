@@ -18,7 +18,7 @@ try:
     forget_replaced_modules()
 
     from consul_mine_salt.master import minions
-    from consul_mine_salt.master.runner_errors import failing_the_caller
+    from consul_mine_salt.master.runner_errors import one_message
     from consul_mine_salt.node import Mode, Node
     from consul_mine_salt.reading import read
 
@@ -74,7 +74,7 @@ def get(
     if _CANNOT_LOAD and _reads_salts_mine() and min_hosts is None and wait is None:
         return _salts_own()["get"](tgt, fun, kind)
     node = _node()
-    with failing_the_caller(__context__):
+    with one_message(__context__):
         if node.mode is Mode.CONSUL:
             return read.get(
                 node,
@@ -104,7 +104,7 @@ def update(tgt: object, tgt_type: str = "glob", clear: bool = False, mine_functi
     """
     if not _reads_salts_mine():
         node = _node()
-        with failing_the_caller(__context__):
+        with one_message(__context__):
             if node.mode is Mode.CONSUL:
                 return minions.update(
                     node, "mine.update", tgt, tgt_type, clear=clear, mine_functions=mine_functions

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from harness import host
 from harness.agents import status
 
 from .rig import ADDRESSES, PATIENCE, answer, failure
@@ -127,6 +128,25 @@ def test_a_broken_pillar_drops_nothing(cluster, mine):
     before = mine.consul.entries("mine/data/")
     assert "pillar failed to render" in failure(cluster.salt("web1", "consul_mine.update"))
     assert mine.consul.entries("mine/data/") == before
+
+
+def test_a_broken_pillar_keeps_its_mode_and_rules_until_an_update_mends_it(cluster):
+    cluster.use(options={"include_down": [{"fun": "f"}]})
+    file = cluster.folder / "pillar/web1.sls"
+    sound = file.read_text()
+    with cluster.other_hosts({**host("only-in-consul"), "state": "drained"}):
+        assert cluster.call("mine.get", "*", "f") == {"only-in-consul": True}
+        file.write_text("{{ raise('Consul is away') }}")
+        try:
+            cluster.call("saltutil.refresh_pillar", wait=True, timeout=PATIENCE)
+            assert cluster.each(("config.get", "consul_mine:mode", "lost"), ("mine.get", "*", "f")) == [
+                "lost",
+                {"only-in-consul": True},
+            ]
+        finally:
+            file.write_text(sound)
+    assert "pillar failed to render" in failure(cluster.salt("web1", "mine.update"))
+    assert cluster.call("mine.update") is True
 
 
 def test_stock_mode_gives_consul_no_value(cluster):

@@ -21,7 +21,7 @@ _logging.shutdown_temp_handler()
 
 @pytest.fixture
 def make_node(tmp_path):
-    """Makes a minion, web1, whose `config.get` reads the given options. `functions` are its others."""
+    """Makes a minion, web1, whose `config.get` reads the options, then pillar. `functions` are its others."""
     from salt.utils.data import traverse_dict_and_list
 
     from consul_mine_salt.node import Node
@@ -30,7 +30,7 @@ def make_node(tmp_path):
         opts = {"id": "web1", "file_client": "remote", "cachedir": str(tmp_path), **options}
 
         def option(key, default=None, **_):
-            return traverse_dict_and_list(opts, key, default)
+            return traverse_dict_and_list(opts, key, traverse_dict_and_list(dict(pillar), key, default))
 
         def merge(key, default, omit_opts=False, omit_pillar=False, **_):
             visible = {**({} if omit_pillar else dict(pillar)), **({} if omit_opts else opts)}

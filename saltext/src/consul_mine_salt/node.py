@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import logging
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,10 +13,8 @@ import salt.config
 import salt.pillar
 import salt.utils.data
 
-from consul_mine_salt import options
+from consul_mine_salt import last_pillar, options
 from consul_mine_salt.errors import MineError
-
-log = logging.getLogger(__name__)
 
 
 class Mode(enum.Enum):
@@ -74,7 +71,22 @@ class Node:
             options.check_keys(source.get("consul_mine"))
         return found
 
+    @cached_property
+    def _from_last_pillar(self) -> Mapping[str, Any]:
+        """The options that stand in for those of a broken pillar. A sound one is kept for that."""
+        if self.is_master:
+            return {}
+        if self.has_broken_pillar:
+            return last_pillar.recall(self.opts["cachedir"])
+        # With no master, pillar is empty for the calls that are made while it renders.
+        if not self.is_masterless or (self.pillar and not self.is_without_its_master):
+            last_pillar.keep(self.opts["cachedir"], self.pillar)
+        return {}
+
     def option(self, key: str) -> Any:
+        # The config and the grains beat pillar.
+        if key in self._from_last_pillar and not (_may_hold(self.opts, key) or _may_hold(self.grains, key)):
+            return self._from_last_pillar[key]
         # config.get parses YAML at each miss, which would be most of the time of a mine.get.
         if not any(_may_hold(source, key) for source in self._sources):
             return None
@@ -101,12 +113,15 @@ class Node:
         pillar: Mapping[str, Any] = renderer.compile_pillar()
         return pillar
 
+    def refresh_pillar(self) -> None:
+        """Has the daemon fetch its pillar anew, for later jobs. Each `salt-call` fetches its own."""
+        if self.opts.get("__cli") == "salt-minion":
+            self.functions["saltutil.refresh_pillar"](wait=True)
+
     @property
     def mode(self) -> Mode:
         name = self.option("consul_mine:mode")
         if name is None:
-            if self.has_broken_pillar:
-                log.warning("Pillar failed to render, so a consul_mine:mode in it is not in force")
             return Mode.STOCK
         try:
             return Mode(name)

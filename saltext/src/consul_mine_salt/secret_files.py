@@ -1,4 +1,4 @@
-"""Files that hold one token."""
+"""Small files, such as that of a token, which only their owner may read."""
 
 from __future__ import annotations
 
@@ -20,10 +20,10 @@ def read(file: Path) -> str | None:
         return None
 
 
-def write(file: Path, token: str, like: Path | None = None) -> None:
+def write(file: Path, text: str, like: Path | None = None) -> None:
     """A reader never sees half of it. It gets the owner of `like`, and its mode too if that is a file."""
     with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=file.parent, delete=False) as new:
-        new.write(token)
+        new.write(text)
         if like is not None:
             facts = like.stat()
             if os.geteuid() == 0:

@@ -34,7 +34,7 @@ def follow(node: Node, function: str, *arguments: object) -> None:
     """Call this after Salt's own `function` has written. It never fails that write."""
     if node.is_master or node.is_masterless or not has_consul_had_the_mine(node):
         return
-    # The mode may be in that pillar, and the minion in stock mode only for now.
+    # A complete report would drop the functions that the failed files define.
     if function == "update" and node.has_broken_pillar:
         return
     try:

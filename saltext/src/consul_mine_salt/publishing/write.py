@@ -95,6 +95,8 @@ class Writer:
         self._refuse_on_master()
         unknown = "so mine_functions is not known; Consul was left as it was"
         if self.node.has_broken_pillar:
+            # The cause may have passed, as an outage of Consul does, and Salt would never look again.
+            self.node.refresh_pillar()
             raise MineError(f"pillar failed to render, {unknown}")
         if self.node.is_without_its_master:
             raise MineError(f"salt-call --local lacks the master's pillar, {unknown}")

@@ -36,7 +36,11 @@ class Cluster:
     def __init__(self, version, folder, mine):
         self.version, self.folder, self.mine = version, folder, mine
         self.consul = {"url": mine.consul.url, "token": mine.consul.token}
-        self.env = clean_env(PATH=f"{self._recorders()}:/usr/sbin:{os.environ['PATH']}")
+        self.env = clean_env(
+            PATH=f"{self._recorders()}:/usr/sbin:{os.environ['PATH']}",
+            # Nothing listens there. A call that has lost `consul:url` must not find another Consul.
+            CONSUL_HTTP_ADDR=f"127.0.0.1:{free_port()}",
+        )
         self.ports = {"publish_port": free_port(), "ret_port": free_port()}
         self.master = self._master()
         self.minions = {name: self._minion(name) for name in self.IDS}

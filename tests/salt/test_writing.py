@@ -5,7 +5,6 @@ import signal
 
 import pytest
 
-from harness import host
 from harness.agents import status
 
 from .rig import ADDRESSES, PATIENCE, answer, failure
@@ -130,21 +129,23 @@ def test_a_broken_pillar_drops_nothing(cluster, mine):
     assert mine.consul.entries("mine/data/") == before
 
 
-def test_a_broken_pillar_keeps_its_mode_and_rules_until_an_update_mends_it(cluster):
-    cluster.use(options={"include_down": [{"fun": "f"}]})
-    file = cluster.folder / "pillar/web1.sls"
-    sound = file.read_text()
-    with cluster.other_hosts({**host("only-in-consul"), "state": "drained"}):
-        assert cluster.call("mine.get", "*", "f") == {"only-in-consul": True}
+def test_a_broken_pillar_keeps_its_mode_and_rules_until_an_update_mends_it(cluster, tmp_path):
+    (tmp_path / "token").write_text(cluster.consul["token"])
+    consul = {"url": cluster.consul["url"], "token_file": str(tmp_path / "token")}
+    cluster.use(options={"include_down": [{"fun": "consul.only"}]}, consul=consul)
+    file, web2 = cluster.folder / "pillar/web1.sls", cluster.agents["web2"]
+    sound, ask = file.read_text(), ("mine.get", "*", "consul.only")
+    web2.ask("send", "consul.only", "1", check=True)
+    web2.ask("drain", check=True)
+    try:
+        assert cluster.call(*ask) == {"web2": 1}
         file.write_text("{{ raise('Consul is away') }}")
-        try:
-            cluster.call("saltutil.refresh_pillar", wait=True, timeout=PATIENCE)
-            assert cluster.each(("config.get", "consul_mine:mode", "lost"), ("mine.get", "*", "f")) == [
-                "lost",
-                {"only-in-consul": True},
-            ]
-        finally:
-            file.write_text(sound)
+        cluster.call("saltutil.refresh_pillar", wait=True, timeout=PATIENCE)
+        assert cluster.each(("config.get", "consul_mine:mode", "lost"), ask) == ["lost", {"web2": 1}]
+    finally:
+        file.write_text(sound)
+        web2.ask("delete", "consul.only")
+        web2.ask("undrain")
     assert "pillar failed to render" in failure(cluster.salt("web1", "mine.update"))
     assert cluster.call("mine.update") is True
 

@@ -21,11 +21,13 @@ from consul_mine_salt.errors import MineError
 log = logging.getLogger(__name__)
 
 _FILE = "consul_mine_options.json"
-# Those that say which mine is used, and what a read of it gives. No token is kept: its loss is loud.
+# Those that say which mine is used, and what a read of it gives. No token goes to disk here:
+# a call that lacks one is denied, and fails.
 _KEYS = (
     *("consul_mine:mode", "consul_mine:include_down", "consul_mine:live_only", "consul_mine:agentless"),
     *("consul_mine:datacenter", "consul_mine:allow_partial", "consul_mine:timeout"),
     *("consul_mine:prefix", "consul_mine:agent:prefix", "consul_mine:state_dir"),
+    *("consul:url", "consul.url", "consul:token_file", "consul.token_file"),
 )
 
 
@@ -45,6 +47,4 @@ def recall(cachedir: str) -> dict[str, Any]:
     try:
         return dict(json.loads(secret_files.read(file) or "{}"))
     except (OSError, ValueError, TypeError) as error:
-        raise MineError(
-            f"pillar failed to render, and its last options in {file} are lost: {error}"
-        ) from None
+        raise MineError(f"pillar failed to render, and {file} cannot stand in: {error}") from None

@@ -193,6 +193,16 @@ def test_a_rotation_by_another_master_reaches_the_agent(site):
     wait_for(lambda: (site.agent.state_dir / "token").read_text() == current, PATIENCE, "the new token")
 
 
+def test_a_new_mine_get_rule_takes_a_value_out_of_consul(site):
+    site.salt("state.apply", "send")
+    assert "mine/data/release/web1" in site.mine.consul.entries()
+    with site.master.configured(mine_get={".*": ["f"], "db.*": ["release"]}):
+        site.daemon.kill()
+        site.daemon = site.mine.start(site.master.daemon())
+        wait_for(lambda: "mine/restricted/release/web1" in site.mine.consul.entries(), 2 * PATIENCE, every=1)
+    assert not any(b"1.4.2" in entry["Value"] for entry in site.mine.consul.entries().values())
+
+
 def test_a_master_that_was_away_catches_up(site):
     """The last test of the site, whose minion takes long to connect again."""
     assert site.master.run("salt-key", "-y", "-d", "app2").returncode == 0

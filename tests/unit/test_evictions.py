@@ -8,7 +8,7 @@ import pytest
 import salt.config
 
 from consul_mine_salt.errors import MineError
-from consul_mine_salt.master import evictions, minions, presence
+from consul_mine_salt.master import clearing, evictions, minions, presence
 from consul_mine_salt.master.ledger import Ledger
 from consul_mine_salt.node import Node
 from consul_mine_salt.tokens import grants
@@ -195,3 +195,11 @@ def test_up_lists_the_hosts_whose_agents_run(master, fake_program):
     hosts = {state: {"state": state} for state in ("up", "drained", "unready", "stopped", "down", "evicted")}
     fake_program("consul-mine", f"echo '{json.dumps(hosts)}'")
     assert presence.running(master.node, "*", "glob") == ["drained", "unready", "up"]
+
+
+def test_clearing_reads_with_the_engines_token(master, fake_program, tmp_path, monkeypatch):
+    fake_program("consul-mine", f'echo "$CONSUL_HTTP_TOKEN_FILE" >{tmp_path}/used; echo {{}}')
+    monkeypatch.setattr(minions, "matching", lambda *_: [])
+    assert clearing.note(master.node, {"fun": "runner.cache.clear_mine", "return": True, "fun_args": ["a"]})
+    clearing.carry_out(master.node, minions.Retries(), {"CONSUL_HTTP_TOKEN_FILE": "/keepers"})
+    assert (tmp_path / "used").read_text() == "/keepers\n"

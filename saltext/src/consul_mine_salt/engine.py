@@ -16,7 +16,7 @@ import salt.utils.event
 from consul_mine_salt import programs
 from consul_mine_salt.errors import MineError, ProgramFailed
 from consul_mine_salt.events.hosts import HostEvents
-from consul_mine_salt.master import clearing, evictions, minions
+from consul_mine_salt.master import acl, clearing, evictions, minions
 from consul_mine_salt.master.keeper import Keeper
 from consul_mine_salt.master.setup import ENGINE, EngineStatus
 from consul_mine_salt.node import Node
@@ -64,15 +64,16 @@ class Engine:
     def __init__(self, node: Node, keeper_flags: list[str], token_file: str | None, tokens: bool) -> None:
         self._node, self._token_file = node, token_file
         self._status = EngineStatus(node)
-        # The token for evictions and the keeper, and whether it has been seen to work.
+        # The token for evictions, clearing and the keeper, and whether it has been seen to work.
         self._env: Mapping[str, str] = {"CONSUL_HTTP_TOKEN_FILE": token_file} if token_file else {}
         self._may_evict = False
         self._host_events = HostEvents(node)
         self._keepers = [Keeper(flags, self._host_events.add) for flags in _keepers_flags(node, keeper_flags)]
         self._upkeep = Upkeep(node)
         self._deliveries, self._deletions = minions.Retries(), minions.Retries()
+        self._acl_changes = minions.Retries()
 
-        has_tokens = tokens and bool(node.option(grants.ACL_TOKEN))
+        self._has_tokens = tokens and bool(node.option(grants.ACL_TOKEN))
         upkeep = self._upkeep
         keys = {"follow the accepted keys": self._follow_keys, "run the keeper": self._run_keepers}
         granting = {
@@ -82,14 +83,14 @@ class Engine:
             "keep the policies current": upkeep.update_lacking,
         }
         delivering = {"deliver the tokens": partial(upkeep.deliver, self._deliveries)}
-        self._has_tokens = has_tokens
         self._granting, self._delivering = _Loop(granting), _Loop(delivering)
-        self._clearing = _Loop({"clear mine data": partial(clearing.carry_out, node, self._deletions)})
+        self._clearing = _Loop({"clear mine data": self._clear})
         self._loops = [
             _Loop(keys),
             _Loop({"fire the hosts' events": self._host_events.fire_next}, pause=0),
+            _Loop({"tell the minions of mine_get": partial(acl.tell_minions, node, self._acl_changes)}),
             self._clearing,
-            *([self._granting, self._delivering] if has_tokens else []),
+            *([self._granting, self._delivering] if self._has_tokens else []),
         ]
 
     def run(self) -> None:
@@ -114,8 +115,8 @@ class Engine:
         elif tag == "salt/key":
             self._granting.wake()
         elif fnmatchcase(tag, "salt/minion/*/start"):
-            self._deliveries.reset(str(data.get("id")))
-            self._deletions.reset(str(data.get("id")))
+            for retries in (self._deliveries, self._deletions, self._acl_changes):
+                retries.reset(str(data.get("id")))
             self._delivering.wake()
         elif fnmatchcase(tag, "salt/run/*/ret"):
             try:
@@ -144,6 +145,9 @@ class Engine:
                 self._env = grants.masters_own(self._node)
             evictions.check_rights(self._node, self._env)
             self._may_evict = True
+
+    def _clear(self) -> None:
+        clearing.carry_out(self._node, self._deletions, self._env)
 
     def _run_keepers(self) -> None:
         self._host_events.catch_up(self._env)

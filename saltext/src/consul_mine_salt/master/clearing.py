@@ -44,11 +44,11 @@ def note(node: Node, job: Mapping[str, Any]) -> bool:
     return True
 
 
-def carry_out(node: Node, retries: minions.Retries) -> None:
+def carry_out(node: Node, retries: minions.Retries, env: Mapping[str, str]) -> None:
     with _open(node) as pending:
         calls = list(pending.calls)
     if calls:
-        _match(node, calls, retries)
+        _match(node, calls, retries, env)
     with _open(node) as pending:
         due = {minion: pending.names[minion] for minion in retries.take_due(pending.names.keys())}
     if not due:
@@ -58,8 +58,8 @@ def carry_out(node: Node, retries: minions.Retries) -> None:
         pending.names = {id_: names for id_, names in {**pending.names, **left}.items() if names}
 
 
-def _match(node: Node, calls: list[list[Any]], retries: minions.Retries) -> None:
-    hosts = presence.report(node)
+def _match(node: Node, calls: list[list[Any]], retries: minions.Retries, env: Mapping[str, str]) -> None:
+    hosts = presence.report(node, env=env)
     with _open(node) as pending:
         del pending.calls[: len(calls)]
         for tgt, tgt_type, function in calls:

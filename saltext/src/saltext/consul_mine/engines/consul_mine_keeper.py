@@ -1,7 +1,8 @@
 """The master's engine, which ``state.apply consul_mine.master`` sets up.
 
 It runs the keeper, fires ``consul_mine/host/ID/STATE``, evicts each host whose key is deleted, and takes
-out of Consul what ``cache.clear_mine_func`` clears. With an ``acl_token`` it looks after the minions' tokens.
+out of Consul what ``cache.clear_mine_func`` clears or a new ``mine_get`` restricts. With an ``acl_token`` it
+looks after the minions' tokens.
 
 .. code-block:: yaml
 

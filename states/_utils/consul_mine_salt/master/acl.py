@@ -1,0 +1,1 @@
+../../../../saltext/src/consul_mine_salt/master/acl.py

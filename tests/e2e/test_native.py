@@ -266,7 +266,7 @@ def test_arguments_keep_their_types_through_salt_call(tmp_path, salt):
 def test_salt_calls_failures_are_never_values(tmp_path):
     functions = {
         "with_umask": call("cmd.run", "umask", umask=27),
-        "all_grains": call("grains.items", sanitize=True),
+        "some_grains": call("grains.item", "db", sanitize=True),
         "exits": call("cmd.run_stdout", "echo partial; exit 3"),
         "test.pin": [],
         "test.echo": {"txet": "typo"},
@@ -275,9 +275,9 @@ def test_salt_calls_failures_are_never_values(tmp_path):
     done = minion.check(salt_call=SALT_CALL)
     mine = json.loads(done.stdout)["mine"]
     assert done.returncode == 1
-    assert set(mine) == {"with_umask", "all_grains"}
+    assert set(mine) == {"with_umask", "some_grains"}
     assert mine["with_umask"] == "0027"
-    assert mine["all_grains"]["db"] == {"user": "app"}
+    assert mine["some_grains"]["db"] == {"user": "app"}
     for cause in ("exited with code 1: partial", "'test.pin' is not available", "txet"):
         assert cause in done.stderr
 

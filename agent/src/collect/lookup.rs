@@ -60,7 +60,30 @@ pub(super) fn item(call: &Call, grains: &Map<String, Value>) -> Result<Value, Er
     call.args.iter().map(look_up).collect()
 }
 
+/// Never left to Salt, whose answer would have the private grains too.
 pub(super) fn items(call: &Call, grains: &Map<String, Value>) -> Result<Value, Error> {
-    Args::bind(call, &["sanitize"])?.finish()?;
-    Ok(grains.clone().into())
+    let mut grains = grains.clone();
+    if Args::bind(call, &["sanitize"])?.flag("sanitize", false) {
+        grains.iter_mut().for_each(|(name, value)| sanitize(name, value));
+    }
+    Ok(grains.into())
+}
+
+/// Blanks a grain that names the machine, as Salt does.
+fn sanitize(name: &str, value: &mut Value) {
+    *value = match (name, value.as_str()) {
+        ("id" | "fqdn", _) => "MINION.DOMAINNAME".into(),
+        ("host" | "localhost" | "nodename", _) => "MINION".into(),
+        ("domain", _) => "DOMAINNAME".into(),
+        ("serialnumber", Some(serial)) => {
+            let shown = serial.chars().count() * 3 / 4;
+            serial
+                .chars()
+                .enumerate()
+                .map(|(at, c)| if at < shown { c } else { 'X' })
+                .collect::<String>()
+                .into()
+        }
+        _ => return,
+    };
 }

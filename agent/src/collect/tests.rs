@@ -83,6 +83,18 @@ async fn a_file_that_never_opens_blocks_nothing_else() {
 }
 
 #[tokio::test]
+async fn sanitized_grains_are_the_public_ones_and_need_no_salt() {
+    let grains =
+        json!({"id": "web1", "host": "web1", "domain": "a.b", "serialnumber": "1234567", "role": "web"});
+    let context = Context { grains: grains.as_object().unwrap().clone(), ..Context::default() };
+    let found = run_native(&call("grains.items", json!({"sanitize": true})), &context, PATIENT).await;
+    let expected = json!({
+        "id": "MINION.DOMAINNAME", "host": "MINION", "domain": "DOMAINNAME", "serialnumber": "12345XX", "role": "web"
+    });
+    assert_eq!(found, Ok(expected));
+}
+
+#[tokio::test]
 async fn the_size_limit_is_exact() {
     let print = |bytes| json!({"cmd": format!("head -c {bytes} /dev/zero | tr '\\0' x")});
     let largest = without_salt("cmd.run", print(MAX_VALUE_BYTES - 2), PATIENT).await.unwrap();

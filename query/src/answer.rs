@@ -128,7 +128,9 @@ impl Answer {
 fn required(query: &Query, found: &Found) -> BTreeSet<HostId> {
     let left_out = found.warnings.iter().flat_map(|warning| match warning {
         Warning::NotThere { ids } => ids.as_slice(),
-        Warning::CutShort { id } if query.target.judge_by_id(id.as_str()) != Some(false) => {
+        Warning::CutShort { id } | Warning::Unreadable { id: Some(id), .. }
+            if query.target.judge_by_id(id.as_str()) != Some(false) =>
+        {
             std::slice::from_ref(id)
         }
         _ => &[],
@@ -191,12 +193,15 @@ mod tests {
     }
 
     #[test]
-    fn a_host_that_was_cut_short_is_required_unless_its_id_rules_it_out() {
+    fn a_host_that_could_not_be_read_whole_is_required_unless_its_id_rules_it_out() {
         let target = Target::parse(Kind::Compound, "web* and G@env:prod", &Nodegroups::default()).unwrap();
         let query = Query::new(target, Want { every_host: true, ..Want::default() });
-        let warnings = ["db1", "web1"].map(|id| Warning::CutShort { id: id.parse().unwrap() }).into();
+        let mut warnings: Vec<_> =
+            ["db1", "web1"].map(|id| Warning::CutShort { id: id.parse().unwrap() }).into();
+        let (key, why) = ("mine/grains/web2".into(), "it is corrupt".into());
+        warnings.push(Warning::Unreadable { id: "web2".parse().ok(), key, why });
         let answer = Answer::new(Shape::Function, &query, Found { warnings, ..Found::default() });
-        assert_eq!(answer.required, ["web1".parse().unwrap()].into());
+        assert_eq!(answer.required, ["web1", "web2"].map(|id| id.parse().unwrap()).into());
     }
 
     #[test]

@@ -77,7 +77,7 @@ impl<'a> Hosts<'a> {
     /// Reports the keys of a host that could not be used.
     pub fn warn_of(&mut self, id: &str, extra: Extra) {
         for (key, why) in extra.unreadable {
-            self.found.warnings.push(Warning::Unreadable { key, why });
+            self.found.warnings.push(Warning::Unreadable { id: host_id(id), key, why });
         }
         if let Some(format) = extra.newer_format
             && let Some(id) = host_id(id)

@@ -34,6 +34,8 @@ pub enum Warning {
     },
     LeftOut(Unjudged),
     Unreadable {
+        /// `None` for a key that names no host.
+        id: Option<HostId>,
         key: String,
         why: String,
     },
@@ -67,7 +69,7 @@ impl Display for Warning {
                 write!(f, "{id} was left out: its agent stopped in the middle of a change")
             }
             Self::LeftOut(unjudged) => write!(f, "{unjudged}. It was left out"),
-            Self::Unreadable { key, why } => write!(f, "{key} was left out: {why}"),
+            Self::Unreadable { key, why, .. } => write!(f, "{key} was left out: {why}"),
             Self::NewerFormat { id, format } => write!(
                 f,
                 "{id} publishes format {format}, newer than this program's {FORMAT}, so only its public keys \

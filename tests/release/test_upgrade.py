@@ -4,12 +4,22 @@ import hashlib
 import json
 import os
 import signal
-import threading
-from contextlib import contextmanager
 
 import pytest
 
-from harness import BIN, RELEASED, RELEASED_BIN, ROOT, Agent, Mine, clean_env, free_port, run, wait_for
+from harness import (
+    BIN,
+    RELEASED,
+    RELEASED_BIN,
+    ROOT,
+    Agent,
+    Mine,
+    clean_env,
+    free_port,
+    meanwhile,
+    run,
+    wait_for,
+)
 
 from ..salt.rig import PATIENCE, Masterless, Role, answer
 
@@ -58,7 +68,6 @@ class Fleet:
             interface="127.0.0.1",
             auto_accept=True,
             timeout=PATIENCE,
-            worker_pools={"default": {"worker_count": 3, "commands": ["*"]}},
             file_roots={"base": [str(self.states)]},
             pillar_roots={"base": [str(pillar)]},
             ext_pillar=[{"consul_mine": {}}],
@@ -136,22 +145,6 @@ class Fleet:
         runs = [run(self.programs / "consul-mine", *question, env=env) for question in QUESTIONS]
         return [done.stderr if done.returncode else json.loads(done.stdout) for done in runs]
 
-    @contextmanager
-    def read_meanwhile(self):
-        answers, is_over = [], threading.Event()
-
-        def keep_reading():
-            while not is_over.wait(0.1):
-                answers.append(self.ask())
-
-        reader = threading.Thread(target=keep_reading)
-        reader.start()
-        try:
-            yield answers
-        finally:
-            is_over.set()
-            reader.join()
-
     def list_the_grains(self):
         for agent in self.agents.values():
             agent.configure(**json.loads(agent.config_file.read_text()), public_grains=["shard"])
@@ -190,7 +183,7 @@ def test_no_host_leaves_an_answer_and_no_value_is_lost(fleet):
     assert [list(found) for found in before[0].values()] == [list(MINIONS)] * 4
     assert list(before[1]["sent_by_hand"]) == [*MINIONS, "web3"]
 
-    with fleet.read_meanwhile() as answers:
+    with meanwhile(fleet.ask, every=0.1) as answers:
         fleet.list_the_grains()
         fleet.upgrade_the_packages()
         # The released extension drives the new programs.

@@ -4,7 +4,7 @@ import pytest
 
 from consul_mine_salt.master import acl, minions
 from consul_mine_salt.node import Node
-from consul_mine_salt.publishing import from_master
+from consul_mine_salt.publishing import gone_back, write
 
 ACL = {".*": ["open"]}
 
@@ -50,4 +50,13 @@ def test_a_minion_reports_only_once_its_pillar_has_the_acl(make_node, mode, know
     }
     pillar = {"consul_mine": {"mode": mode, "from_master": {"open_to_all": known}}}
     node = make_node(functions, pillar=pillar, __cli="salt-minion")
-    assert (from_master.follow_acl(node, ["open"]), made) == (is_done, calls)
+    assert (write.follow_acl(node, ["open"]), made) == (is_done, calls)
+
+
+def test_a_minion_whose_mine_is_off_does_not_begin_to_publish(make_node):
+    made = []
+    pillar = {"consul_mine": {"mode": "consul", "from_master": {"open_to_all": []}}}
+    node = make_node({"mine.update": lambda: made.append("update")}, pillar=pillar, mine_enabled=False)
+    assert (write.follow_acl(node, []), made) == (True, [])
+    gone_back.note_that_consul_has_the_mine(node)
+    assert (write.follow_acl(node, []), made) == (True, ["update"])

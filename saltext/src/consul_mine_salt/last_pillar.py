@@ -15,7 +15,7 @@ from typing import Any
 
 from salt.utils.data import traverse_dict_and_list
 
-from consul_mine_salt import secret_files
+from consul_mine_salt import options, secret_files
 from consul_mine_salt.errors import MineError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,8 @@ _KEYS = (
 
 def keep(cachedir: str, pillar: Mapping[str, Any]) -> None:
     """A minion whose pillar has never had one of the options gets no file."""
-    found = {key: value for key in _KEYS if (value := traverse_dict_and_list(pillar, key)) is not None}
+    keys = (key for key in _KEYS if options.may_hold(pillar, key))
+    found = {key: value for key in keys if (value := traverse_dict_and_list(pillar, key)) is not None}
     file, text = Path(cachedir, _FILE), json.dumps(found, default=str)
     try:
         if text != (secret_files.read(file) or "{}"):

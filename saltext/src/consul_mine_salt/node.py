@@ -15,6 +15,7 @@ import salt.utils.data
 
 from consul_mine_salt import last_pillar, options
 from consul_mine_salt.errors import MineError
+from consul_mine_salt.options import may_hold
 
 
 class Mode(enum.Enum):
@@ -85,10 +86,9 @@ class Node:
 
     def option(self, key: str) -> Any:
         # The config and the grains beat pillar.
-        if key in self._from_last_pillar and not (_may_hold(self.opts, key) or _may_hold(self.grains, key)):
+        if key in self._from_last_pillar and not (may_hold(self.opts, key) or may_hold(self.grains, key)):
             return self._from_last_pillar[key]
-        # config.get parses YAML at each miss, which would be most of the time of a mine.get.
-        if not any(_may_hold(source, key) for source in self._sources):
+        if not any(may_hold(source, key) for source in self._sources):
             return None
         if self.is_runner:
             return salt.utils.data.traverse_dict_and_list(self.opts, key)
@@ -127,14 +127,3 @@ class Node:
             return Mode(name)
         except ValueError:
             raise MineError(f"consul_mine:mode is {name!r}; use stock, mirror or consul") from None
-
-
-def _may_hold(source: object, key: str) -> bool:
-    for name in key.split(":"):
-        if not isinstance(source, Mapping):
-            # Salt also looks inside a list of mappings.
-            return isinstance(source, list)
-        if name not in source:
-            return False
-        source = source[name]
-    return True

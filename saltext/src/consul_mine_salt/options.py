@@ -87,3 +87,15 @@ def seconds(name: str, value: object) -> float:
     if total > _YEAR:
         raise MineError(f"{name} is {value!r}, which is longer than a year")
     return total
+
+
+def may_hold(source: object, key: str) -> bool:
+    """Ask this first. Salt's look-ups parse YAML at each miss, which would be most of a `mine.get`."""
+    for name in key.split(":"):
+        if not isinstance(source, Mapping):
+            # Salt also looks inside a list of mappings.
+            return isinstance(source, list)
+        if name not in source:
+            return False
+        source = source[name]
+    return True

@@ -12,7 +12,7 @@ import salt.version
 from salt.exceptions import SaltException
 from salt.utils.data import traverse_dict_and_list
 
-from consul_mine_salt.node import Mode, Node
+from consul_mine_salt.node import Node
 
 log = logging.getLogger(__name__)
 
@@ -53,18 +53,6 @@ def is_open(name: str, patterns: Sequence[str] | None) -> bool:
         return patterns is None or any(re.match(pattern, name) for pattern in patterns)
     except re.error:
         return False
-
-
-def follow_acl(node: Node, patterns: Sequence[str] | None) -> bool:
-    """Runs on a minion, given the master's `open_to_all`. False if it must be called again, in a new job."""
-    # It gets its pillar anew in any case, when it is given another mode.
-    if node.mode is Mode.STOCK:
-        return True
-    if node.has_broken_pillar or node.option("consul_mine:from_master:open_to_all") != patterns:
-        node.refresh_pillar()
-        return False
-    node.functions["mine.update"]()
-    return True
 
 
 def current_names(node: Node) -> list[str] | None:

@@ -164,3 +164,17 @@ def _attempt(write: Callable[[], object]) -> list[str]:
 
 def _failures(entries: Sequence[Entry]) -> list[str]:
     return [f"the mine function {entry.name} failed: {entry.error}" for entry in entries if entry.error]
+
+
+def follow_acl(node: Node, patterns: list[str] | None) -> bool:
+    """Runs on a minion, given the master's `open_to_all`. False if it must be called again, in a new job."""
+    # It gets its pillar anew in any case, when it is given another mode.
+    if node.mode is Mode.STOCK:
+        return True
+    if node.has_broken_pillar or node.option("consul_mine:from_master:open_to_all") != patterns:
+        node.refresh_pillar()
+        return False
+    # A minion whose mine is off must not begin to publish.
+    if node.opts.get("mine_enabled", True) or gone_back.has_consul_had_the_mine(node):
+        node.functions["mine.update"]()
+    return True

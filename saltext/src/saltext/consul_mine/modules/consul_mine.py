@@ -17,7 +17,7 @@ from consul_mine_salt.errors import retcode_on_failure
 from consul_mine_salt.moving import copying
 from consul_mine_salt.moving import describe as description
 from consul_mine_salt.node import Node
-from consul_mine_salt.publishing import from_master, service, token
+from consul_mine_salt.publishing import service, token, write
 from consul_mine_salt.publishing.entry import Entry
 from consul_mine_salt.publishing.write import Writer
 from consul_mine_salt.reading import query, read
@@ -224,7 +224,7 @@ def follow_acl(open_to_all: list[str] | None) -> bool:
         salt web1 consul_mine.follow_acl '[network.ip_addrs]'
     """
     with retcode_on_failure(__context__):
-        return from_master.follow_acl(_node(), open_to_all)
+        return write.follow_acl(_node(), open_to_all)
 
 
 def drain(reason: str | None = None, duration: str | float | None = None, **kwargs: Any) -> bool:

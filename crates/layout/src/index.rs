@@ -24,13 +24,10 @@ const MAX_KEYS_PER_HOST: usize = 512;
 const MAX_BYTES_PER_HOST: usize = 64 * 1024;
 
 /// A host's index keys. `None` when there would be too many, and the host has to be unindexed.
-pub fn columns(grains: &Grains) -> Option<BTreeSet<Column>> {
-    columns_withholding(grains, &[])
-}
-
-/// Like [`columns`], for a host that has taken these `a:b` paths out of its grains. The facts of what is
-/// left of a grain would decide a term wrongly, so it gets the marker.
-pub fn columns_withholding(grains: &Grains, withheld: &[String]) -> Option<BTreeSet<Column>> {
+///
+/// `withheld` has the `a:b` paths that were taken out of the grains. The facts of what is left of a grain would
+/// decide a term wrongly, so it gets the marker.
+pub fn columns(grains: &Grains, withheld: &[String]) -> Option<BTreeSet<Column>> {
     let partial: BTreeSet<_> =
         withheld.iter().filter_map(|path| path.split(':').next()).filter(|name| is_indexed(name)).collect();
     let mut columns: BTreeSet<_> = partial.iter().map(|name| Column::Index(marker(name))).collect();

@@ -79,7 +79,7 @@ impl Desired {
         Ok(Self {
             grains: encode(grains, deepest).map_err(refuse)?,
             withheld_grains: fit_withheld(withheld).map_err(refuse)?,
-            index: index::columns_withholding(grains, withheld),
+            index: index::columns(grains, withheld),
             functions: BTreeMap::new(),
             private_grains: Vec::new(),
             remember: Remember::default(),

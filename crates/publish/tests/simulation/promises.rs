@@ -43,7 +43,7 @@ fn is_value(column: &Column) -> bool {
 }
 
 fn facts(grains: &[u8]) -> Option<BTreeSet<Column>> {
-    index::columns(&serde_json::from_slice(grains).ok()?)
+    index::columns(&serde_json::from_slice(grains).ok()?, &[])
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<(), String> {

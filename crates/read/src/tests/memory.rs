@@ -62,7 +62,7 @@ impl Published {
             names.iter().map(|name| (name.parse().unwrap(), health.clone())).collect();
         let mut values = vec![(Column::Grains, grains.clone())];
         values.extend(functions.keys().cloned().map(|name| (Column::Data(name), json!(self.grains))));
-        let facts = index::columns_withholding(grains.as_object().unwrap(), &withheld).unwrap();
+        let facts = index::columns(grains.as_object().unwrap(), &withheld).unwrap();
 
         let mut lasting = Vec::new();
         if self.remembers || self.phase == Phase::Out {
@@ -80,7 +80,7 @@ impl Published {
         if self.remembers && self.is_unhinted {
             lasting.push((Lasting::Unhinted, Value::Null));
         } else if self.remembers {
-            for column in &facts | &index::columns(&self.hinted_too).unwrap() {
+            for column in &facts | &index::columns(&self.hinted_too, &[]).unwrap() {
                 let Column::Index(fact) = column else { continue };
                 lasting.push((Lasting::Hint(fact), Value::Null));
             }

@@ -64,7 +64,7 @@ impl Needs {
     }
 
     pub fn add_grains(&mut self, grains: &Grains, withheld: &[String]) {
-        self.index.extend(index::columns_withholding(grains, withheld).unwrap_or_default());
+        self.index.extend(index::columns(grains, withheld).unwrap_or_default());
     }
 
     /// The rules that the host's policy is to have. They are `old` if those lack nothing.

@@ -59,8 +59,10 @@ def test_public_keys_are_plain_json_under_the_prefix(mine):
 
 
 def test_too_few_hosts_exit_1_and_say_what_came_up_short(mine):
-    mine.fleet(FLEET)
+    mine.fleet([*FLEET, {**host("web9"), "mine": {"release": 1}, "state": "stopped"}])
     for words, hint in [
+        (["get", "web*", "release"], "but 1 that are drained, unready, stopped or down do"),
+        (["get", "-C", "role:web and web1", "f"], "a grain needs G@"),
         (["get", "db*", "f"], "no live host matches the target. `consul-mine hosts` lists"),
         (["get", "role:web", "f"], "a grain needs -G"),
         (

@@ -59,7 +59,9 @@ fn unreachable(state_dir: &Path, error: &io::Error) -> Failure {
         ErrorKind::NotFound | ErrorKind::ConnectionRefused => {
             "no agent is running there; start it, or check --state-dir".into()
         }
-        ErrorKind::PermissionDenied => "permission denied; only the agent's own user may talk to it".into(),
+        ErrorKind::PermissionDenied => {
+            "permission denied; only root and the agent's own user may talk to it, so try sudo".into()
+        }
         ErrorKind::WouldBlock | ErrorKind::TimedOut => "it did not answer in time".into(),
         ErrorKind::UnexpectedEof => "it stopped before it answered".into(),
         _ => error.to_string(),

@@ -152,6 +152,8 @@ def test_either_printed_rule_decides_its_call(make_node, pick):
     rules = yaml.safe_load(problem[problem.index("consul_mine:\n") :])["consul_mine"][pick]
     assert len(rules) == len(calls)
     assert problems(**{pick: rules}) == []
+    assert problems(include_down=rules, live_only=rules) == [problem]
+    assert problems(include_down=True, live_only=rules) == []
 
 
 def test_every_finding_at_once_stays_short_at_a_thousand_minions():

@@ -79,7 +79,7 @@ def test_rules(make_node, options, call, expected):
     "rule", [{}, {"function": "a"}, {"fun": None}, {"tgt": None}, "ca_cert", [{"fun": "a"}], {"min_hosts": 1}]
 )
 def test_a_mistyped_rule_is_an_error_and_not_a_rule_for_everything(make_node, rule):
-    with pytest.raises(MineError, match="consul_mine:include_down has"):
+    with pytest.raises(MineError, match="rule 1 of consul_mine:include_down is"):
         Rules.of(make_node(consul_mine={"include_down": [rule]}))
 
 

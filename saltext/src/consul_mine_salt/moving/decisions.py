@@ -38,7 +38,8 @@ def undecided(fleet: Fleet, accepted: Collection[str], full: bool) -> Iterator[F
         if len(shown) < len(rules):
             lines.append(f"# and {len(rules) - len(shown)} more, which full=True shows")
         yield problem(
-            f"Nothing says whether {len(rules)} call(s) should count hosts that are down, on: {{hosts}}",
+            f"No rule, or one that is in both lists, says whether {len(rules)} call(s) should count hosts "
+            "that are down, on: {hosts}",
             "\n".join(lines),
             [name for name, _ in calls],
         )

@@ -25,6 +25,8 @@ def reader(node: Node) -> Reader:
         decision = rules.decide(call)
         if decision.by is None and record.is_for_certificates(call):
             return Asked(call, True, "certificates")
+        if decision.by == "rule" and rules.contradict(call):
+            return Asked(call)
         return Asked(call, bool(decision.include_down), decision.by)
 
     return Reader(

@@ -36,14 +36,15 @@ class Rule:
     min_hosts: int | None = None
 
     @classmethod
-    def parse(cls, option: str, rule: object) -> Rule:
+    def parse(cls, place: str, rule: object) -> Rule:
+        """`place` names it in an error, where Salt 3008 masks the values that come from pillar."""
         if isinstance(rule, Mapping) and set() < rule.keys() - {"min_hosts"} <= {"fun", "tgt"}:
             fun, tgt = rule.get("fun", "*"), rule.get("tgt", "")
             if isinstance(fun, (str, int)) and isinstance(tgt, (str, int, list)):
                 text = _as_text(tgt) if "tgt" in rule else None
-                return cls(str(fun), text, min_hosts.count(f"min_hosts in {option}", rule.get("min_hosts")))
+                return cls(str(fun), text, min_hosts.count(f"min_hosts in {place}", rule.get("min_hosts")))
         raise MineError(
-            f"{option} has {rule!r}; a rule has fun, tgt or both, as in {{fun: ca_cert}}, "
+            f"{place} is {rule!r}; a rule has fun, tgt or both, as in {{fun: ca_cert}}, "
             "and may have min_hosts"
         )
 
@@ -85,6 +86,11 @@ class Rules:
             return Decision(call.include_down, "argument", least)
         return Decision(not live_only, "rule", least) if covering else Decision()
 
+    def contradict(self, call: Call) -> bool:
+        """Whether one rule for the call is in both lists, as when all that `check` prints is pasted."""
+        in_both = set(map(str, self.include_down)) & set(map(str, self.live_only))
+        return any(rule.covers(call) and str(rule) in in_both for rule in self.live_only)
+
 
 def quoted(text: str) -> str:
     """Text for YAML, which a minion chose: it can neither drive a terminal nor open a tag of Jinja."""
@@ -99,7 +105,8 @@ def _option(node: Node, name: str) -> list[Rule]:
         return [Rule()]
     if not value:
         return []
-    return [Rule.parse(option, rule) for rule in (value if isinstance(value, list) else [value])]
+    rules = value if isinstance(value, list) else [value]
+    return [Rule.parse(f"rule {number} of {option}", rule) for number, rule in enumerate(rules, 1)]
 
 
 def _as_text(tgt: object) -> str:

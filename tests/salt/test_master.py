@@ -234,3 +234,13 @@ def test_root_sets_up_a_master_that_runs_as_the_user_salt(version, tmp_path):
         assert apply() == {"consul-mine-master": (True, {})}
         found = answer(wrap(master, sandbox.as_salt).run("salt-run", "config.get", "consul_mine"))
         assert found == {"acl_token": "hush", "mode": "consul"}
+
+
+@pytest.mark.only_salt("3008")
+def test_a_master_without_the_program_is_left_as_it_is(version, tmp_path):
+    master = Role(version, tmp_path / "m", "master", clean_env(PATH="/usr/bin:/bin"))
+    minion = Masterless(version, tmp_path / "s", master.env, [STATES])
+    pillar = {"consul_mine": {"master": {"config_dir": str(master.folder)}}}
+    done = minion.salt_call("state.apply", "consul_mine.master", pillar=pillar)
+    assert "install the consul-mine package" in failure(done)
+    assert list((master.folder / "master.d").iterdir()) == []

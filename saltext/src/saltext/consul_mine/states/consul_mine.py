@@ -13,6 +13,7 @@ from consul_mine_salt.reloading import forget_replaced_modules
 
 forget_replaced_modules()
 
+from consul_mine_salt import programs
 from consul_mine_salt.errors import MineError
 from consul_mine_salt.master import setup
 from consul_mine_salt.node import Node
@@ -186,6 +187,10 @@ def master_configured(name: str, mode: str | None = None) -> dict[str, Any]:
     ``state.apply consul_mine.master`` runs this. It does not restart the master.
     """
     try:
+        # Under test=True, an earlier state may be about to install it.
+        if not __opts__["test"]:
+            programs.locate(programs.QUERY)
+            programs.refuse_older(programs.QUERY)
         changes = setup.configure(Path(name), mode, __opts__["test"])
     except MineError as error:
         return _result(name, False, str(error))

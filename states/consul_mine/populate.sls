@@ -5,8 +5,17 @@
 {%- from "consul_mine/options.jinja" import check_keys %}
 {{- check_keys([opts.get("consul_mine"), pillar.get("consul_mine")]) }}
 {%- set has_extension = "consul_mine.send" in salt %}
+{%- set present = salt["pillar.get"]("consul_mine:present") or {} %}
+{%- set absent = salt["pillar.get"]("consul_mine:absent") or [] %}
 
-{%- for name, arguments in (salt["pillar.get"]("consul_mine:present") or {}).items() %}
+{%- if not present and not absent %}
+
+consul-mine-nothing-to-populate:
+  test.show_notification:
+    - text: Pillar has neither consul_mine:present nor consul_mine:absent, so nothing was published.
+{%- endif %}
+
+{%- for name, arguments in present.items() %}
 
 {{ ("consul-mine-present-" ~ name) | json }}:
   {%- if has_extension %}
@@ -21,7 +30,6 @@
   {%- endif %}
 {%- endfor %}
 
-{%- set absent = salt["pillar.get"]("consul_mine:absent") or [] %}
 {%- for name in ([absent] if absent is string else absent) %}
 
 {{ ("consul-mine-absent-" ~ name) | json }}:

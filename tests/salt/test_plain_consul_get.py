@@ -79,6 +79,12 @@ def test_populate_honours_test_and_is_idempotent(minion, mine):
     assert results(populate(minion, **settings)) == expected(True, False)
 
 
+def test_populate_says_when_it_has_nothing_to_do_and_shows_no_error_when_it_has(minion, mine):
+    (idle,) = answer(populate(minion))["local"].values()
+    assert idle["result"] and "neither consul_mine:present" in idle["comment"]
+    assert "error" not in json.dumps(answer(populate(minion, present={"fresh": {"value": 1}})))
+
+
 def test_populate_publishes_values_exactly_and_off_the_command_line(minion, mine, tmp_path):
     value = {"text": "two\nlines, a \\n, $(true) and 'quotes', é", "small": 1.5e-7}
     present = {"it's (odd)": {"value": value}, "db": {"mine_function": "grains.get", "args": ["db"]}}

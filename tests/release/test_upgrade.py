@@ -173,8 +173,9 @@ class Fleet:
 
 
 @pytest.fixture
-def fleet(tmp_path):
-    with Mine(tmp_path, acl=True) as mine:
+def fleet(tmp_path_factory):
+    # Short, since Salt's sockets are in it.
+    with Mine(tmp_path_factory.mktemp("u"), acl=True) as mine:
         yield Fleet(mine).start()
 
 

@@ -95,9 +95,10 @@ def report(folder: Path, options: argparse.Namespace) -> None:
             return counts[-1] == hosts
 
         refill = milliseconds(lambda: wait_for(is_whole, 1800, every=1))
-        short = sum(found not in (None, hosts) for found in counts)
+        short = sum(found not in (None, 0, hosts) for found in counts)
         rows.append(("refill after a wipe", f"{refill / 1000:.0f} s"))
         rows.append(("short answers with exit 0 meanwhile", f"{short} of {len(counts)}"))
+        rows.append(("empty ones, which fail without `--min-hosts 0`", f"{counts.count(0)} of {len(counts)}"))
     print_table(
         f"{hosts:,} hosts at the default TTL, and {len(down):,} that are down", ["what", "measured"], rows
     )

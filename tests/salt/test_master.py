@@ -152,16 +152,24 @@ def test_the_first_send_of_a_new_name_succeeds(site):
     assert site.mine.get("web1", "release") == {"web1": "1.4.2"}
 
 
-def test_each_change_of_state_is_an_event(site):
+def drain_and_undrain(site):
+    """Gives the event of each."""
     seen = len(site.events())
     site.agent.ask("drain", "--reason=new kernel", check=True)
     try:
         drained = site.next_event("consul_mine/host/web1/drained", seen)
+        seen = len(site.events())
     finally:
         site.agent.ask("undrain", check=True)
+    return drained, site.next_event("consul_mine/host/web1/up", seen)
+
+
+def test_each_change_of_state_is_an_event(site):
+    # On a busy machine a keeper looks every 30 s, so only after this has it surely seen the host up.
+    drain_and_undrain(site)
+    drained, up = drain_and_undrain(site)
     assert (drained["id"], drained["previous"], drained["reason"]) == ("web1", "up", "new kernel")
-    site.wait_until(web1="up")
-    assert site.next_event("consul_mine/host/web1/up", seen)
+    assert (up["id"], up["previous"]) == ("web1", "drained")
 
 
 def test_the_keeper_forgets_all_but_the_hosts_to_keep(site):

@@ -32,9 +32,15 @@ class Agent(Daemon):
         return run(self.program, *words, "--state-dir", self.state_dir, env=self.env, **options)
 
     def wait_until_published(self, timeout=20):
+        """With its default functions, which miss the first publication on a busy machine."""
+
+        def has_run_them():
+            functions = json.loads(self.ask("status", "--out=json").stdout or "{}").get("functions", {})
+            return "pending" not in (functions.get("test.ping"), functions.get("network.ip_addrs"))
+
         def healthy():
             assert self.running, self.log
-            return self.ask("status").returncode == 0
+            return has_run_them() and self.ask("status").returncode == 0
 
         wait_for(healthy, timeout, f"the agent of {self.id} to publish")
         return self

@@ -63,23 +63,22 @@ pub fn identify(
 
 pub async fn read_grains_file(path: &Path) -> Result<Grains, String> {
     let (path, blocks) = (path.to_owned(), format!("reading {} blocks", path.display()));
-    let read = spawn_blocking(move || {
-        if path.metadata().is_ok_and(|about| about.file_type().is_fifo()) {
-            return Err(format!("{}: it is a pipe, and reading it would block", path.display()));
-        }
-        consul_mine_yaml::load(&path).map_err(|error| error.to_string())
-    });
+    let read = spawn_blocking(move || load_grains(&path));
     timeout(PATIENCE, read).await.ok().and_then(Result::ok).unwrap_or(Err(blocks))
+}
+
+fn load_grains(path: &Path) -> Result<Grains, String> {
+    if path.metadata().is_ok_and(|about| about.file_type().is_fifo()) {
+        return Err(format!("{}: it is a pipe, and reading it would block", path.display()));
+    }
+    consul_mine_yaml::load(path).map_err(|error| error.to_string())
 }
 
 /// The host as an agent started now would see it, before any function has run. A broken file is an error
 /// here, whatever it last said. Changes nothing on disk.
 pub async fn load_host(flags: &config::Flags, state_dir: &Path) -> Result<Host, Failure> {
     let config = config::load(flags).map_err(Failure::usage)?;
-    let grains = match &config.grains_file {
-        Some(path) => Some(read_grains_file(path).await.map_err(Failure::usage)?),
-        None => None,
-    };
+    let grains = config.grains_file.as_deref().map(load_grains).transpose().map_err(Failure::usage)?;
     let (_, last) = state::last_saved(state_dir);
     let native = native(&config, Names::look_up(last.names.as_ref()))?;
     let mut reply = None;
